@@ -2,7 +2,7 @@
 
 from contextlib import contextmanager
 
-from ruamel.yaml import YAML
+import msgspec
 
 from rowcall_jobs.demo.process import server_process
 
@@ -11,7 +11,7 @@ from rowcall_jobs.demo.process import server_process
 def standalone_gateway(endpoints, folder):
     """Run `mlflow gateway start` on these entries of its config file, and yield its URL."""
     config = folder.resolve() / "gateway.yaml"
-    YAML().dump({"endpoints": endpoints}, config)
+    config.write_bytes(msgspec.json.encode({"endpoints": endpoints}))  # JSON is YAML.
     arguments = ["gateway", "start", f"--config-path={config}", "--workers=1"]
     with server_process("mlflow", arguments, log=folder / "gateway.log") as server:
         yield server.url

@@ -138,7 +138,8 @@ def llm_server(*, log: Path) -> Iterator[LlmServer]:
         # The weights are bfloat16, which most CPUs can only emulate, slowly.
         ["serve", SMALL_LLM, "--dtype=float32"],
         log=log,
-        env={"HF_HUB_DISABLE_UPDATE_CHECK": "1"},
+        # Threads that spin while they wait make torch several times slower on shared cores.
+        env={"HF_HUB_DISABLE_UPDATE_CHECK": "1", "OMP_WAIT_POLICY": "PASSIVE"},
         startup_s=3600,  # Time for the download on a slow line.
     ) as server:
         yield LlmServer(server, SMALL_LLM)
