@@ -1,0 +1,145 @@
+"""Integers, floats and decimals."""
+
+import math
+import re
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Context, Decimal, Inexact, InvalidOperation
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rowcall.returns.faults import expected
+from rowcall.returns.shape import FUNCTION, REPLY, SERVER, Shape, Source
+
+MAX_DECIMAL_DIGITS = 38
+_EXACT_IN_A_DOUBLE = 2**53
+_FLOAT32 = struct.Struct("<f")
+_NUMERAL = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]{1,4})?")
+
+
+@dataclass(frozen=True)
+class Integer(Shape):
+    bits: int
+
+    noun = "a whole number"
+    bulk_types = frozenset({int, float})
+
+    @property
+    def arrow_type(self) -> pa.DataType:
+        return pa.type_for_alias(f"int{self.bits}")
+
+    def convert(self, value: Any, source: Source) -> int:
+        if type(value) is not int and (source == FUNCTION or type(value) not in (float, Decimal)):
+            raise expected(self.noun, value)
+        bound = 1 << self.bits - 1
+        # The range comes first: int() of 1e999999999 would not finish.
+        if not -bound <= value < bound:
+            raise expected(f"{self.noun} from {-bound} to {bound - 1}", value)
+        if (whole := int(value)) != value:
+            raise expected(self.noun, value)
+        return whole
+
+    def convert_all(self, values: Sequence[Any], types: set[type]) -> pa.Array | None:
+        if float not in types:
+            return self.column(values)
+        floats = pa.array(values, pa.float64(), from_pandas=True)
+        if (pc.max(pc.abs(floats)).as_py() or 0) > _EXACT_IN_A_DOUBLE:
+            return None
+        return floats.cast(self.arrow_type)
+
+    def keywords(self) -> dict[str, Any]:
+        return {"type": "integer"}
+
+
+@dataclass(frozen=True)
+class Float(Shape):
+    bits: int
+
+    noun = "a number"
+    bulk_types = frozenset({int, float})
+
+    @property
+    def arrow_type(self) -> pa.DataType:
+        return pa.type_for_alias(f"float{self.bits}")
+
+    def convert(self, value: Any, source: Source) -> float:
+        given_as_float = isinstance(value, float)
+        if not (given_as_float or type(value) is int or (type(value), source) == (Decimal, REPLY)):
+            raise expected(self.noun, value)
+        try:
+            number = float(value)
+            stored = number if self.bits == 64 else _FLOAT32.unpack(_FLOAT32.pack(number))[0]
+        except OverflowError:
+            raise self._too_large(value) from None
+        if given_as_float:
+            return number
+        if math.isinf(number):
+            raise self._too_large(value)
+        if source != REPLY and stored != value:
+            raise expected(f"a number that a {self.bits}-bit float holds exactly", value)
+        return number
+
+    def _too_large(self, value: Any) -> Exception:
+        return expected(f"a number in the range of a {self.bits}-bit float", value)
+
+    def convert_all(self, values: Sequence[Any], types: set[type]) -> pa.Array | None:
+        # Arrow refuses an integer that it would round, but lets a float32 overflow to infinity.
+        column = self.column(values)
+        return None if self.bits == 32 and pc.any(pc.is_inf(column)).as_py() else column
+
+    def keywords(self) -> dict[str, Any]:
+        return {"type": "number"}
+
+
+@dataclass(frozen=True)
+class Fixed(Shape):
+    """A decimal. Its plain form is its digits, as text."""
+
+    precision: int
+    scale: int
+
+    noun = "a number"
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.scale <= self.precision and 1 <= self.precision <= MAX_DECIMAL_DIGITS):
+            raise ValueError(
+                f"decimal({self.precision},{self.scale}) is not a column type: the precision must "
+                f"be from 1 to {MAX_DECIMAL_DIGITS}, and the scale from 0 to the precision"
+            )
+
+    @property
+    def arrow_type(self) -> pa.DataType:
+        return pa.decimal128(self.precision, self.scale)
+
+    def convert(self, value: Any, source: Source) -> str:
+        if isinstance(value, str) and source != FUNCTION and _NUMERAL.fullmatch(value):
+            number = Decimal(value)
+        elif type(value) is float and source == SERVER:
+            number = Decimal(repr(value))
+        elif type(value) in (int, Decimal):
+            number = Decimal(value)
+        else:
+            raise expected("a Decimal or an int" if source == FUNCTION else self.noun, value)
+        exact = Context(prec=self.precision, traps=[Inexact, InvalidOperation])
+        try:
+            if number.is_finite():
+                return format(exact.quantize(number, Decimal((0, (1,), -self.scale))), "f")
+        except ArithmeticError:
+            pass
+        raise expected(f"{self.noun} with {self._room()}", value)
+
+    def _room(self) -> str:
+        before = self.precision - self.scale
+        return f"at most {before} digits before the point and {self.scale} after it"
+
+    def column(self, values: Sequence[Any]) -> pa.Array:
+        return pa.array(values, pa.string()).cast(self.arrow_type)
+
+    def keywords(self) -> dict[str, Any]:
+        return {"type": "number"}
+
+    def notes(self) -> str:
+        return "; ".join(filter(None, [super().notes(), f"at most {self.scale} decimal places"]))
