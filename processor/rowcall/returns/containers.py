@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, repeat
 from operator import is_, itemgetter, length_hint
@@ -149,7 +149,7 @@ class Member:
     shape: Shape
     optional: bool = False
     # The plain value of an optional member that was left out.
-    default: Any = None
+    default: Any = field(default=None, hash=False)
 
 
 @dataclass(frozen=True)
@@ -215,7 +215,7 @@ class Struct(Shape):
             fields = [list(map(itemgetter(member.name), values)) for member in self.members]
         except (KeyError, TypeError):
             return None
-        children = [m.shape.bulk(field) for m, field in zip(self.members, fields, strict=True)]
+        children = [m.shape.bulk(items) for m, items in zip(self.members, fields, strict=True)]
         if any(child is None for child in children):
             return None
         return pa.StructArray.from_arrays(children, fields=list(self.arrow_type))

@@ -1,5 +1,6 @@
 """JSON schemas and pydantic classes as shapes."""
 
+from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import replace
 from decimal import Decimal
@@ -80,6 +81,18 @@ class _ColumnSchema(GenerateJsonSchema):
                 limit = Decimal(str(limits[name]))
                 result[keyword] = int(limit) if limit == int(limit) else float(limit)
         return result
+
+    def dict_schema(self, schema: core_schema.DictSchema) -> JsonSchemaValue:
+        result: JsonSchemaValue = {
+            "type": "object",
+            "propertyNames": self.generate_inner(schema["keys_schema"]),
+            "additionalProperties": self.generate_inner(schema["values_schema"]),
+        }
+        self.update_with_validations(result, schema, self.ValidationsMapping.object)
+        return result
+
+    def encode_default(self, dft: Any) -> Any:
+        return b64encode(dft).decode() if isinstance(dft, bytes) else super().encode_default(dft)
 
     def datetime_schema(self, schema: core_schema.DatetimeSchema) -> JsonSchemaValue:
         naive = schema.get("tz_constraint") == "naive"
@@ -208,7 +221,8 @@ class _Reader:
             if not isinstance(values, Mapping):
                 raise ValueError("an object needs properties, or a type for its values")
             names = {"type": "string", **_typed(schema, "propertyNames", dict)}
-            key = self._child("keys", names, trail) if len(names) > 1 else Text()
+            # A map refuses null keys itself.
+            key = replace(self._child("keys", names, trail), nullable=True)
             return Map(key, self._child("values", values, trail))
         required = set(map(str, _typed(schema, "required", list)))
         if unknown := sorted(required - properties.keys()):

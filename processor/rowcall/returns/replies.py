@@ -18,7 +18,7 @@ _MEANT_AS_JSON = re.compile(r"""[\[{]\s*(?:["'\d\[{-]|\w+\s*:|true|false|null)""
 # Some chat templates write the opening tag themselves. No JSON string holds a line break, so a
 # closing tag beside one is not part of an answer.
 _LONE_END_OF_THOUGHT = re.compile(r"(?:^|\n)</think>|</think>\r?\n")
-_FENCE_LANGUAGE = re.compile(r"\A(?:json|text|plaintext)\b", re.IGNORECASE)
+_FENCE_LANGUAGE = re.compile(r"\A(?:json\b|(?:text|plaintext)\r?\n(?=.))", re.IGNORECASE)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -77,7 +77,10 @@ def after_reasoning(text: str) -> str:
 def unfenced(text: str) -> str:
     """What stands in the only code fence of `text`; else all of it."""
     parts = text.split("```", 3)
-    return _FENCE_LANGUAGE.sub("", parts[1]).strip() if len(parts) == 3 else text
+    # A fence in mid-sentence is not the whole answer: "It is not ```positive```".
+    if len(parts) != 3 or parts[0].rstrip()[-1:] not in ("", ":", ".", "!"):
+        return text
+    return _FENCE_LANGUAGE.sub("", parts[1]).strip()
 
 
 def bracketed_values(text: str) -> dict[str, Any]:

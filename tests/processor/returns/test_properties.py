@@ -1,0 +1,128 @@
+from contextlib import suppress
+from datetime import datetime, timezone
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+import msgspec
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rowcall.returns import Unparsable, parse_returns
+
+quick = settings(derandomize=True, deadline=None, max_examples=200)
+encode = msgspec.json.Encoder(decimal_format="number").encode
+
+SCALARS = {
+    "string": st.text(),
+    "boolean": st.booleans(),
+    "binary": st.binary(),
+    "byte": st.integers(-128, 127),
+    "long": st.integers(-(2**63), 2**63 - 1),
+    "float": st.floats(width=32, allow_nan=False, allow_infinity=False),
+    "double": st.floats(allow_nan=False, allow_infinity=False),
+    "decimal(38,9)": st.integers(1 - 10**38, 10**38 - 1).map(lambda n: Decimal(f"{n}e-9")),
+    "date": st.dates(),
+    "timestamp": st.datetimes(timezones=st.just(timezone.utc)),
+    "timestamp_ntz": st.datetimes(),
+}
+KEYS = ["string", "long", "date", "binary", "decimal(38,9)"]
+
+
+def containers(inner):
+    return st.one_of(
+        inner.map(lambda t: (f"array<{t[0]}>", st.lists(st.none() | t[1], max_size=3))),
+        st.tuples(st.sampled_from(KEYS), inner).map(
+            lambda p: (
+                f"map<{p[0]},{p[1][0]}>",
+                st.dictionaries(SCALARS[p[0]], st.none() | p[1][1], max_size=3),
+            )
+        ),
+        st.tuples(inner, inner).map(
+            lambda p: (
+                f"struct<a:{p[0][0]},`b c`:{p[1][0]}>",
+                st.fixed_dictionaries({"a": st.none() | p[0][1], "b c": p[1][1]}),
+            )
+        ),
+    )
+
+
+TYPES = st.recursive(st.sampled_from(list(SCALARS.items())), containers, max_leaves=4)
+PIECES = [*'{}[]",:\\ \n-.01', "```", "<think>", "</think>", '"value"', '"a"', "null", "1e999"]
+TEXTS = st.text() | st.lists(st.sampled_from([*PIECES, "\ud800", "yes", "NaN"])).map("".join)
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | TEXTS,
+    lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(["a", "b c", "1"]), inner),
+    max_leaves=5,
+)
+
+
+def stored(values):
+    return msgspec.msgpack.decode(msgspec.msgpack.encode(values))
+
+
+@quick
+@given(TYPES, st.data())
+def test_any_value_survives_every_way_in(kind, data):
+    returns = parse_returns(kind[0])
+    values = data.draw(st.lists(st.none() | kind[1], max_size=3))
+    expected = pa.array(values, returns.arrow_type)
+    assert returns.to_arrow(stored([returns.check(value) for value in values])) == expected
+    if returns.is_text:
+        return
+    for frame in ("%s", '{"value": %s}', 'Here:\n```json\n{"value": %s}\n```'):
+        replies = [frame % encode(value).decode() for value in values]
+        assert returns.to_arrow(stored(list(map(returns.read, replies)))) == expected
+    assert returns.from_json(msgspec.json.decode(msgspec.json.encode(values))) == (expected, {})
+
+
+@quick
+@given(TYPES.map(lambda kind: kind[0]) | st.just(["yes", "no"]), st.lists(TEXTS, max_size=5))
+def test_any_text_gives_a_value_or_a_fault(form, texts):
+    returns = parse_returns(form)
+    for text in texts:
+        try:
+            returns.to_arrow(stored([returns.read(text)])).validate(full=True)
+        except Unparsable as fault:
+            assert 0 < len(str(fault).encode()) < 1000
+
+
+@quick
+@given(TYPES, st.lists(JSON, max_size=3))
+def test_a_prediction_does_not_depend_on_its_batch(kind, values):
+    returns = parse_returns(kind[0])
+    together, faults = returns.from_json([*values, object()])
+    for position, value in enumerate(values):
+        alone, fault = returns.from_json([value])
+        assert repr(alone.to_pylist()[0]) == repr(together[position].as_py())
+        assert fault.get(0) == faults.get(position)
+
+
+@quick
+@given(st.lists(st.sampled_from([*"<>(),:`' a1", "int", "map", "struct", "not", "comment", "dec"])))
+def test_any_ddl_gives_a_type_or_a_value_error(tokens):
+    with suppress(ValueError):
+        assert isinstance(parse_returns(" ".join(tokens)).arrow_type, pa.DataType)
+
+
+@pytest.mark.parametrize(
+    "ddl",
+    [
+        "date date, `a``b c` BIGINT NOT NULL COMMENT 'it\\'s, <odd>', 1st: real",
+        "struct<a:array<map<short,dec>>, b numeric(5), c:timestamp_ltz>",
+        "a byte, b binary, c timestamp_ntz, d decimal(38,38), e string collate UTF8_LCASE",
+    ],
+)
+def test_ddl_means_what_it_means_to_spark(spark, ddl):
+    from pyspark.sql.pandas.types import from_arrow_type
+
+    ours = from_arrow_type(parse_returns(ddl).arrow_type, prefer_timestamp_ntz=True)
+    theirs = spark.createDataFrame([], ddl.removesuffix(" collate UTF8_LCASE")).schema
+    assert ours.simpleString() == theirs.simpleString()
+
+
+def test_the_instant_at_a_clock_change_is_kept():
+    first = datetime(2024, 10, 27, 2, 30, tzinfo=ZoneInfo("Europe/Zurich"))
+    check = parse_returns("timestamp").check
+    assert check(first.replace(fold=1)) - check(first) == 3_600_000_000
