@@ -11,7 +11,7 @@ import pyarrow as pa
 from rowcall.returns import replies
 from rowcall.returns.containers import Array, Map, Struct, strict_object
 from rowcall.returns.faults import Unparsable, expected
-from rowcall.returns.scalars import Choice, Text, undecorated
+from rowcall.returns.scalars import Choice, Text, quoted, undecorated
 from rowcall.returns.shape import FUNCTION, REPLY, SERVER, Shape
 
 _WRAPPER = "value"
@@ -62,8 +62,8 @@ class Returns:
             return ""
         if self.labels:
             notes = f" ({self.shape.notes()})" if self.shape.notes() else ""
-            separator = " | " if any("," in label for label in self.labels) else ", "
-            return f"Answer with only one of these labels{notes}: {separator.join(self.labels)}."
+            # Of four wordings tried on SmolLM2-360M, this one got the most labels right.
+            return f"Reply with only the label{notes}, {_either(self.labels)}, and nothing else."
         if isinstance(self.shape, Array | Map | Struct):
             return f"Answer with only JSON in this form: {self.shape.sketch()}"
         return f"Answer with only {self.shape.sketch()[1:-1]}."
@@ -155,6 +155,12 @@ class Returns:
         if value is not None and self.shape.keywords()["type"] == "string":
             value = undecorated(text)  # Base64 may look like a number.
         return self._from_reply(value)
+
+
+def _either(labels: Sequence[str]) -> str:
+    if any("," in label or " or " in label for label in labels):
+        labels = list(map(quoted, labels))
+    return " or ".join(filter(None, [", ".join(labels[:-1]), labels[-1]]))
 
 
 def _unquoted(text: str) -> Any:

@@ -88,7 +88,8 @@ def test_labels_and_text():
     assert labels.response_schema()["properties"] == {
         "value": {"type": "string", "enum": ["yes", "no"]}
     }
-    assert "yes, no" in labels.instruction()
+    assert "yes or no" in labels.instruction()
+    assert '"a, b" or "c"' in parse_returns(["a, b", "c"]).instruction()
     assert (text.is_text, text.response_schema(), text.instruction()) == (True, None, "")
 
 

@@ -1,5 +1,5 @@
 from contextlib import suppress
-from datetime import datetime, timezone
+from datetime import date, datetime, timezone
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
@@ -126,3 +126,20 @@ def test_the_instant_at_a_clock_change_is_kept():
     first = datetime(2024, 10, 27, 2, 30, tzinfo=ZoneInfo("Europe/Zurich"))
     check = parse_returns("timestamp").check
     assert check(first.replace(fold=1)) - check(first) == 3_600_000_000
+
+
+def test_spark_takes_the_columns(spark):
+    ddl = "struct<m:map<date,array<decimal(22,2)>>, s:array<struct<b:binary, n:long>>>"
+    returns = parse_returns(ddl)
+    reply = '{"m": {"2024-01-02": [0.10, null]}, "s": [null, {"b": "AP+A", "n": 9007199254740993}]}'
+    replies = ["null", reply, '{"m": null, "s": []}', "null"]
+
+    def answer(_):
+        yield pa.record_batch({"v": returns.to_arrow(list(map(returns.read, replies)))})
+
+    rows = spark.range(1, numPartitions=1).mapInArrow(answer, f"v {ddl}").collect()
+    full = {
+        "m": {date(2024, 1, 2): [Decimal("0.10"), None]},
+        "s": [None, {"b": b"\x00\xff\x80", "n": 9007199254740993}],
+    }
+    assert [row.asDict(True)["v"] for row in rows] == [None, full, {"m": None, "s": []}, None]
