@@ -1,0 +1,207 @@
+"""A simulated OpenAI-compatible endpoint: `python -m benchmarks.endpoint WORKLOAD`.
+
+It shares the machine with the client under test, so it is a bare protocol on uvloop that
+understands only what the benchmarks send.
+"""
+
+import asyncio
+import hashlib
+import math
+import re
+import subprocess
+import sys
+import time
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from http import HTTPStatus
+from pathlib import Path
+from statistics import NormalDist
+from typing import cast
+
+import msgspec
+import requests
+import uvloop
+
+ROOT = Path(__file__).resolve().parents[1]
+MODEL = "sim"
+_CONTENT_LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
+_NORMAL = NormalDist()
+
+
+@dataclass(frozen=True)
+class Workload:
+    rows: int
+    median_s: float
+    slots: float = math.inf
+    queues: bool = False  # past its slots; otherwise it answers 429
+    per_second: float = math.inf  # a token bucket that holds one second's worth
+
+
+WORKLOADS = {
+    "wide": Workload(16_000, 0.5, slots=512, queues=True),
+    "narrow": Workload(2_000, 0.2, slots=24),
+    "quota": Workload(2_200, 0.2, per_second=100),
+    "instant": Workload(40_000, 0.0),
+    "one-slot": Workload(40, 0.5, slots=1, queues=True),
+}
+
+
+class Stats(msgspec.Struct):
+    first_request: float = 0.0
+    last_answer: float = 0.0
+    work_s: float = 0.0
+    refusals: int = 0
+    answers: dict[str, int] = {}  # by prompt
+
+
+class _Message(msgspec.Struct):
+    content: str
+
+
+class _Chat(msgspec.Struct):
+    messages: list[_Message]
+
+
+def answer_to(prompt: str) -> str:
+    return hashlib.blake2b(prompt.encode(), digest_size=6).hexdigest()
+
+
+def _latency_s(answer: str, median_s: float) -> float:
+    """Log-normal, and fixed by the text, so that every client is given the same work."""
+    quantile = (int(answer, 16) + 0.5) / 16 ** len(answer)
+    return median_s * math.exp(0.7 * _NORMAL.inv_cdf(quantile))
+
+
+def _response(status: HTTPStatus, body: object) -> bytes:
+    content = msgspec.json.encode(body)
+    head = b"HTTP/1.1 %d %b\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+    return head % (status, status.phrase.encode(), len(content)) + content
+
+
+def _completion(answer: str) -> bytes:
+    message = {"role": "assistant", "content": answer}
+    body = {
+        "object": "chat.completion",
+        "model": MODEL,
+        "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
+        "usage": {"prompt_tokens": 12, "completion_tokens": 4, "total_tokens": 16},
+    }
+    return _response(HTTPStatus.OK, body)
+
+
+_MODELS = _response(HTTPStatus.OK, {"object": "list", "data": [{"id": MODEL, "object": "model"}]})
+_NOT_FOUND = _response(HTTPStatus.NOT_FOUND, {"error": {"message": "No such route."}})
+_REFUSED = _response(
+    HTTPStatus.TOO_MANY_REQUESTS,
+    {"error": {"message": "Rate limit reached.", "code": "rate_limit_exceeded"}},
+)
+
+
+class _Model:
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
+        self._answers: Counter[str] = Counter()
+        self.stats = Stats(answers=self._answers)
+        self._busy = 0
+        self._queue: deque[tuple[asyncio.Transport, str]] = deque()
+        self._allowance = workload.per_second
+        self._refilled_at = time.monotonic()
+
+    def submit(self, client: asyncio.Transport, prompt: str) -> None:
+        now = time.monotonic()
+        self.stats.first_request = self.stats.first_request or now
+        full = self._busy >= self._workload.slots
+        if full and self._workload.queues:
+            self._queue.append((client, prompt))
+        elif full or not self._take_from_quota(now):
+            self.stats.refusals += 1
+            client.write(_REFUSED)
+        else:
+            self._begin(client, prompt)
+
+    def _take_from_quota(self, now: float) -> bool:
+        rate = self._workload.per_second
+        if rate == math.inf:
+            return True
+        self._allowance = min(rate, self._allowance + (now - self._refilled_at) * rate)
+        self._refilled_at = now
+        if self._allowance < 1:
+            return False
+        self._allowance -= 1
+        return True
+
+    def _begin(self, client: asyncio.Transport, prompt: str) -> None:
+        self._busy += 1
+        answer = answer_to(prompt)
+        if not self._workload.median_s:
+            self._finish(client, prompt, answer)
+            return
+        latency_s = _latency_s(answer, self._workload.median_s)
+        self.stats.work_s += latency_s
+        asyncio.get_running_loop().call_later(latency_s, self._finish, client, prompt, answer)
+
+    def _finish(self, client: asyncio.Transport, prompt: str, answer: str) -> None:
+        self._busy -= 1
+        # An answer is billed even if its caller has given up.
+        self._answers[prompt] += 1
+        self.stats.last_answer = time.monotonic()
+        if not client.is_closing():
+            client.write(_completion(answer))
+        if self._queue:
+            self._begin(*self._queue.popleft())
+
+
+class _Connection(asyncio.Protocol):
+    def __init__(self, model: _Model) -> None:
+        self._model = model
+        self._received = b""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._client = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._received += data
+        head, blank_line, body = self._received.partition(b"\r\n\r\n")
+        length = _CONTENT_LENGTH.search(head)
+        if not blank_line or (length and len(body) < int(length[1])):
+            return
+        self._received = b""
+        if head.startswith(b"POST /v1/chat/completions "):
+            chat = msgspec.json.decode(body, type=_Chat)
+            self._model.submit(self._client, chat.messages[-1].content)
+        elif head.startswith(b"GET /v1/models "):
+            self._client.write(_MODELS)
+        elif head.startswith(b"GET /v1/stats "):
+            self._client.write(_response(HTTPStatus.OK, self._model.stats))
+        else:
+            self._client.write(_NOT_FOUND)
+
+
+async def _serve(workload: Workload) -> None:
+    model = _Model(workload)
+    loop = asyncio.get_running_loop()
+    server = await loop.create_server(lambda: _Connection(model), "127.0.0.1", 0, backlog=4096)
+    print(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1", flush=True)
+    await server.serve_forever()
+
+
+@contextmanager
+def running(workload: str) -> Iterator[str]:
+    """The URL of a fresh endpoint in its own process."""
+    command = [sys.executable, "-m", "benchmarks.endpoint", workload]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stdout
+            yield server.stdout.readline().strip()
+        finally:
+            server.terminate()
+
+
+def read_stats(url: str) -> Stats:
+    return msgspec.json.decode(requests.get(f"{url}/stats", timeout=30).content, type=Stats)
+
+
+if __name__ == "__main__":
+    uvloop.run(_serve(WORKLOADS[sys.argv[1]]))

@@ -1,0 +1,124 @@
+"""rowcall, with default settings, beside two hand-written UDFs on simulated LLM endpoints.
+
+Time runs from the endpoint's first request to its last answer. "Share" is the time that the
+endpoint's capacity allows for the answers it gave, over the time taken.
+"""
+
+import argparse
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import pandas as pd
+from pyspark.sql import SparkSession
+from pyspark.sql.functions import pandas_udf
+
+import rowcall
+from benchmarks.endpoint import MODEL, ROOT, WORKLOADS, answer_to, read_stats, running
+from benchmarks.peers import PEERS
+
+CLIENTS = ["rowcall", *PEERS]
+LINE = "{:<10}{:<10}{:>7}{:>9}{:>7}{:>7}{:>12}{:>14}"
+
+# (client, url, frame with `text`) -> frame with `text` and `answer`
+Runner = Callable[[str, str, pd.DataFrame], pd.DataFrame]
+
+
+def processor_for(url: str) -> rowcall.Processor:
+    endpoint = {"kind": "openai", "url": url, "name": MODEL}
+    return rowcall.Processor(endpoint=endpoint, prompt="{text}", output="answer")
+
+
+def run_on_pandas(client: str, url: str, frame: pd.DataFrame) -> pd.DataFrame:
+    if client == "rowcall":
+        return processor_for(url)(frame)
+    (answers,) = PEERS[client](url, iter([frame["text"]]))
+    return frame.assign(answer=answers)
+
+
+def run_on_spark(
+    spark: SparkSession, partitions: int, client: str, url: str, frame: pd.DataFrame
+) -> pd.DataFrame:
+    def ask(batches: Iterator[pd.Series]) -> Iterator[pd.Series]:
+        return PEERS[client](url, batches)
+
+    rows = spark.createDataFrame(frame).repartition(partitions)
+    if client == "rowcall":
+        answered = rows.transform(processor_for(url))
+    else:
+        answered = rows.withColumn("answer", pandas_udf(ask, "string")("text"))
+    return answered.select("text", "answer").toPandas()
+
+
+def start_spark() -> SparkSession:
+    os.environ["PYSPARK_PYTHON"] = sys.executable
+    spark = (
+        SparkSession.builder.master("local[2]")
+        .config("spark.executorEnv.PYTHONPATH", str(ROOT))
+        .config("spark.sql.execution.arrow.pyspark.enabled", "true")
+        .config("spark.ui.enabled", "false")
+        .config("spark.ui.showConsoleProgress", "false")
+        .getOrCreate()
+    )
+    spark.sparkContext.setLogLevel("ERROR")
+    return spark
+
+
+def prompts(rows: int) -> pd.DataFrame:
+    return pd.DataFrame({"text": [f"Is review {row} positive or negative?" for row in range(rows)]})
+
+
+def measure(run: Runner, client: str, name: str, rows: int) -> str:
+    with running(name) as url:
+        result = run(client, url, prompts(rows))
+        stats = read_stats(url)
+    workload = WORKLOADS[name]
+    answered = result.dropna(subset="answer")
+    right = answered["answer"] == answered["text"].map(answer_to)
+    paid = sum(stats.answers.values())
+    seconds = stats.last_answer - stats.first_request
+    ideal_s = max(stats.work_s / workload.slots, paid / workload.per_second)
+    unlimited = workload.slots == workload.per_second == math.inf
+    return LINE.format(
+        name,
+        client,
+        "-" if unlimited else f"{ideal_s / seconds:.2f}",
+        f"{right.sum() / seconds:,.0f}",
+        rows - answered["text"].nunique(),
+        (~right).sum(),
+        sum(count > 1 for count in stats.answers.values()),
+        f"{stats.refusals / rows:.3f}",
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.llm", description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; default: all")
+    parser.add_argument("--only", choices=CLIENTS, help="run one client")
+    parser.add_argument("--partitions", type=int, default=2)
+    parser.add_argument("--rows", type=int, help="default: the workload's own number")
+    parser.add_argument("--pandas", action="store_true", help="one process, without Spark")
+    options = parser.parse_args()
+    if unknown := set(options.workloads) - set(WORKLOADS):
+        parser.error(f"no workload {sorted(unknown)}; choose from {list(WORKLOADS)}")
+
+    run: Runner = run_on_pandas
+    if not options.pandas:
+        run = partial(run_on_spark, start_spark(), options.partitions)
+    clients = [options.only] if options.only else CLIENTS
+    # Otherwise the first client would pay for starting the Python workers.
+    with running("instant") as url:
+        for client in clients:
+            run(client, url, prompts(200))
+
+    titles = "workload", "client", "share", "rows/s", "lost", "wrong", "paid twice", "refusals/row"
+    print(LINE.format(*titles))
+    for name in options.workloads or WORKLOADS:
+        for client in clients:
+            print(measure(run, client, name, options.rows or WORKLOADS[name].rows), flush=True)
+
+
+if __name__ == "__main__":
+    main()

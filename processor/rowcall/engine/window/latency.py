@@ -1,0 +1,75 @@
+"""Tells from latency how many calls an endpoint that silently queues should be given."""
+
+import math
+
+# Calls may take this many times the best latency seen. So loose a bound is not tripped by noise
+# or heavy tails, and leaves the window room to multiply in every round trip.
+TOLERANCE = 4.0
+# The client's own jitter, which would otherwise look like a queue at an instant endpoint.
+JITTER_S = 0.015
+# The part of the timeout that a call may spend in a queue.
+QUEUE_SHARE = 0.2
+# So few calls are held back for the timeout's sake only.
+HARMLESS_CALLS = 48
+MEMORY = 32
+FEWEST_SAMPLES = 8
+
+
+class LatencyGauge:
+    """Keeps geometric moving averages, which a stalled call or a heavy tail hardly moves.
+
+    A call's level is the number in flight when it started. In a queue, latency is proportional
+    to the level, so scaling the level by (wanted latency / latency) gives the wanted latency.
+    """
+
+    def __init__(self, timeout_s: float) -> None:
+        self.samples = 0
+        self.latency_s = 0.1  # a guess, until the first sample replaces it
+        self.level = 1.0
+        self._length = 1.0
+        self._timeout_s = timeout_s
+        self._quickest_s = math.inf
+        self._best_s = math.inf
+        self._length_at_best = 1.0
+        self._level_without_queue = 0.0
+
+    def add(self, seconds: float, level: int, length: int | None) -> None:
+        self.samples += 1
+        seconds = max(seconds, 1e-4)
+        weight = 1 / min(self.samples, max(MEMORY, level / 4))
+        if seconds < self._timeout_s:
+            # An answer that nearly timed out cannot wait for an average to notice.
+            weight = max(weight, min(0.5, seconds / self._timeout_s))
+        self.latency_s *= (seconds / self.latency_s) ** weight
+        self.level *= (level / self.level) ** weight
+        if length:
+            self._length *= (length / self._length) ** weight
+        self._quickest_s = min(self._quickest_s, seconds)
+        if self.samples >= FEWEST_SAMPLES and self.latency_s < self._best_s:
+            self._best_s, self._length_at_best = self.latency_s, self._length
+
+    def bound(self, present: float, wanted: float) -> float:
+        """The size that a window may take: `wanted`, unless that would make the queue too long."""
+        tolerated = max(self._tolerated_s() / self.latency_s, HARMLESS_CALLS / self.level)
+        headroom = min(tolerated, self._safe_s() / self.latency_s)
+        most = max(1.0, self.level * headroom)
+        # While a window grows, the level of its answers lags; that is no reason to shrink it.
+        return min(wanted, most if headroom < 1 else max(most, present))
+
+    def _safe_s(self) -> float:
+        # The first few answers may have been lucky.
+        confidence = self.samples / (self.samples + 3)
+        queue_s = self._timeout_s * QUEUE_SHARE * confidence
+        return min(self._quickest_s + queue_s, self._timeout_s / 2)
+
+    def _tolerated_s(self) -> float:
+        longer_answers = max(1.0, self._length / self._length_at_best)
+        tolerated_s = TOLERANCE * self._best_s * longer_answers + JITTER_S
+        if self.latency_s <= tolerated_s:
+            self._level_without_queue = self.level
+        elif self.level < self._level_without_queue / 2:
+            # Shrinking did not help, so the endpoint itself is slower now, or others fill it.
+            tolerated_s = 1.1 * self.latency_s * math.sqrt(self.latency_s / tolerated_s)
+            self._best_s, self._length_at_best = tolerated_s / TOLERANCE, self._length
+            self._level_without_queue = self.level
+        return tolerated_s

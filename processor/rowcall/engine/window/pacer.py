@@ -1,0 +1,64 @@
+"""Spaces calls evenly for an endpoint that refuses past so many a second."""
+
+import math
+
+# The shortest span, in seconds and in calls, over which a rate is worth measuring.
+SPAN_S = 0.5
+SPAN_CALLS = 5
+# What a refusal takes off the rate: at least a share and a few calls a second, at most a share.
+CUT = 0.02
+CUT_CALLS = 0.45
+DEEPEST_CUT = 0.2
+# The rate climbs by CLIMB * sqrt(rate) a second, so that tasks drift towards equal shares, and
+# ever faster after CALM_S without a refusal, so that a share left by another task is soon taken.
+CLIMB = 0.9
+CALM_S = 1.4
+CALM_CALLS = 18
+CALM_POWER = 3
+STEEPEST_CLIMB = 0.08
+# Timers fire late; this much lost time is made up.
+CATCH_UP_S = 0.025
+# Refusals that come this many deviations above the usual level are about slots after all.
+SLOTS_SCORE = 0.8
+SCORE_WEIGHT = 0.2
+
+
+class Pacer:
+    def __init__(self, rate: float, level: int, spent_at: float) -> None:
+        self.rate = rate
+        self._measured = False
+        self._spent_at = spent_at
+        self._accepted = 0
+        self._calm = 0.0
+        self._usual_level = float(level)
+        self._slots_score = 0.0
+
+    @property
+    def is_mistaken(self) -> bool:
+        """Whether refusals follow the number in flight, as those of a quota would not."""
+        return self._slots_score > SLOTS_SCORE
+
+    def start(self, due: float, now: float, level: int) -> float:
+        """Count a call that was allowed from `due`, and say when the next one is."""
+        self._accepted += 1
+        self._usual_level += (level - self._usual_level) / max(30, 2 * self._usual_level)
+        if now - due < CATCH_UP_S:  # the rate, not a lack of work, held this call back
+            self._calm += 1 / max(self.rate * CALM_S, CALM_CALLS)
+            climb = CLIMB * (1 + self._calm**CALM_POWER) / math.sqrt(self.rate)
+            self.rate += min(climb, STEEPEST_CLIMB * self.rate, 3)
+        return max(due, now - CATCH_UP_S) + 1 / self.rate
+
+    def refused(self) -> None:
+        self._accepted -= 1
+        self._calm = 0.0
+
+    def slow_down(self, now: float, level: int) -> None:
+        """The quota is spent again, so what it accepted since it was last spent is its rate."""
+        deviations = (level - self._usual_level) / math.sqrt(self._usual_level)
+        self._slots_score += SCORE_WEIGHT * (deviations - self._slots_score)
+        span_s = now - self._spent_at
+        if span_s > SPAN_S and self._accepted >= SPAN_CALLS:
+            least = self.rate * (1 - DEEPEST_CUT) if self._measured else 0
+            self.rate = min(self.rate, max(self._accepted / span_s, least))
+            self._measured, self._spent_at, self._accepted = True, now, 0
+        self.rate *= 1 - min(DEEPEST_CUT, CUT + CUT_CALLS / self.rate)

@@ -1,0 +1,203 @@
+"""The window: grows on answers, gives way to refusals, and pauses while nothing gets through."""
+
+import math
+import random
+from dataclasses import dataclass
+
+from rowcall.engine.window.latency import LatencyGauge
+from rowcall.engine.window.pacer import Pacer
+
+# Slots gained per answer: until the first refusal; while probing for one more slot (over the
+# square root of the size, so that tasks drift towards equal shares); once a probe has got through.
+OPENING_STEP = 6.0
+PROBING_STEP = 0.1
+CLAIMING_STEP = 1.0
+PROBE_SLOTS = 1.2
+PROBE_POWER = 8
+# The first pause, in gaps between calls; how it grows as refusals go on; and its bounds.
+PAUSE_GAPS = 3.0
+PAUSE_GROWTH = 2.2
+PACED_GAPS = 2.5
+SHORTEST_GAP_S = 0.005
+LONGEST_PAUSE_S = 2.0
+REFILL = 1.5
+DROP = 0.9
+PEAK_S = 0.4
+# After refusing everything for this long, an endpoint is learnt afresh.
+CLOSED_S = 2.5
+RA_S = 0.7
+# After so long without a call, nothing learnt is trusted.
+STALE_S = 15.0
+# Failures add 1 to the strain and calls take off FAILURE_SHARE, so random ones never add up.
+FAILURE_SHARE = 1 / 3
+SHEDDING_STRAIN = 8
+REST = 80
+
+
+@dataclass(slots=True)
+class Ticket:
+    started: float
+    level: int  # calls in flight, with this one
+    episode: int  # a refusal ends an episode; the rest of that episode's refusals are old news
+    place: int  # among the calls of its episode
+
+
+class Window:
+    """Pure: the caller brings the time, and reports how each call that it started ended."""
+
+    def __init__(self, *, timeout_s: float, ceiling: int, seed: int = 0) -> None:
+        self.in_flight = 0
+        self._timeout_s = timeout_s
+        self._ceiling = ceiling
+        self._random = random.Random(seed)
+        self._next_start = self._active_at = -math.inf
+        self._forget()
+
+    def _forget(self) -> None:
+        # The endpoint may have one slot, and then the last of these waits for all the others.
+        self._size = float(min(self._ceiling, 3 if self._timeout_s >= 60 else 2))
+        self._gauge = LatencyGauge(self._timeout_s)
+        self._pacer: Pacer | None = None
+        self._full_at = -math.inf
+        self._gained = math.inf  # slots, since the last refusal
+        self._resting = 0.0  # answers to go before the next probe
+        self._refilling = False
+        self._episode = self._place = 0
+        self._streak = 0  # episodes in a row in which nothing got through
+        self._streak_began = -math.inf
+        self._peak_level, self._peak_at = 0, -math.inf  # the highest of the recent refusals
+        self.resume()
+
+    def resume(self) -> None:
+        """Begin another task, with what was learnt. A pause that was asked for still holds."""
+        self._has_answer = False
+        self._strain = 0.0
+
+    @property
+    def limit(self) -> int:
+        return int(self._size)
+
+    def wait_s(self, now: float) -> float:
+        """Seconds until a call may start; infinite if one must end first."""
+        return math.inf if self.in_flight >= self.limit else max(0.0, self._next_start - now)
+
+    def start(self, now: float) -> Ticket:
+        if not self.in_flight and now - max(self._active_at, self._next_start) > STALE_S:
+            self._forget()
+        self.in_flight += 1
+        self._place += 1
+        self._strain = max(-self._size / 4, self._strain - FAILURE_SHARE)
+        if self.in_flight >= self.limit:
+            self._full_at, self._refilling = now, False
+        if self._pacer:
+            self._next_start = self._pacer.start(self._next_start, now, self.in_flight)
+        elif self._refilling:
+            # One by one, so that an endpoint that is still full refuses one call, not all.
+            self._next_start = max(self._next_start, now - 0.002) + self._gap_s() / REFILL
+        return Ticket(now, self.in_flight, self._episode, self._place)
+
+    def answered(self, ticket: Ticket, now: float, size: int | None) -> None:
+        """`size` is the answer's length, in any one unit: a long answer is not a queue."""
+        self.released(ticket, now)
+        self._has_answer = True
+        self._gauge.add(now - ticket.started, ticket.level, size)
+        if ticket.episode == self._episode:
+            self._streak = 0
+        # Only a window that is the limit learns anything about its size.
+        if self._full_at >= ticket.started and self.in_flight >= self.limit // 4:
+            wanted = min(self._size + self._step(), self._ceiling)
+            self._size = self._gauge.bound(self._size, wanted)
+
+    def refused(self, ticket: Ticket, now: float, retry_after_s: float | None) -> None:
+        self.released(ticket, now)
+        if self._pacer:
+            self._pacer.refused()
+        if self._ends_episode(ticket, now):
+            self._choose_pace(ticket, now)
+        self._give_way(now)
+        if retry_after_s and self._heeds(retry_after_s, now):
+            self._next_start = max(self._next_start, now + retry_after_s)
+
+    def failed(self, ticket: Ticket, now: float, *, timed_out: bool = False) -> None:
+        self.released(ticket, now)
+        if timed_out:
+            self._gauge.add(self._timeout_s, ticket.level, None)
+            self._size = self._gauge.bound(self._size, self._size)
+        self._strain = min(self._strain + 1, SHEDDING_STRAIN + 2)
+        if self._strain > SHEDDING_STRAIN:
+            self._ends_episode(ticket, now)
+            self._give_way(now)
+            # A probe costs many failures here, so probe seldom; but not so after an outage.
+            self._resting = REST + 3 * self._size if self._streak < 4 else 0
+
+    def released(self, ticket: Ticket, now: float) -> None:
+        """The call ended and said nothing about capacity."""
+        self.in_flight -= 1
+        self._active_at = now
+
+    def _step(self) -> float:
+        if self._resting > 0:
+            self._resting -= 1
+            return 0.0
+        if self._gained == math.inf:
+            return OPENING_STEP
+        if self._pacer:
+            return CLAIMING_STEP
+        boldness = 1 + (self._gained / PROBE_SLOTS) ** PROBE_POWER
+        step = min(CLAIMING_STEP, boldness * PROBING_STEP / math.sqrt(self._size))
+        self._gained += step
+        return step
+
+    def _gap_s(self) -> float:
+        """The usual time between two starts."""
+        return PACED_GAPS / self._pacer.rate if self._pacer else self._gauge.latency_s / self._size
+
+    def _ends_episode(self, ticket: Ticket, now: float) -> bool:
+        if ticket.episode != self._episode:
+            return False
+        self._episode, self._place, self._gained = self._episode + 1, 0, 0.0
+        # Not only the first call: its refusal may be overtaken by the next ones'.
+        if self._streak and ticket.place <= 3:
+            self._streak += 1
+        else:
+            self._streak, self._streak_began = 1, now
+            if not self._pacer:
+                self._size = min(self._size, max(ticket.level + 1, 1.25 * self._gauge.level))
+        return True
+
+    def _choose_pace(self, ticket: Ticket, now: float) -> None:
+        """Tell a quota from a lack of slots: only a quota refuses with far fewer in flight."""
+        first, level = self._streak == 1, ticket.level
+        if self._pacer:
+            if first:
+                self._pacer.slow_down(now, level)
+            if self._pacer.is_mistaken:
+                self._pacer, self._peak_level, self._size = None, 0, min(self._size, level)
+            return
+        peak, latency_s = self._peak_level, self._gauge.latency_s
+        if level >= peak or (first and now - self._peak_at > latency_s + PEAK_S):
+            self._peak_level, self._peak_at = level, now
+        elif level <= peak - DROP * math.sqrt(peak) - 1 and self._gauge.samples:
+            self._pacer = Pacer(peak / latency_s, level, self._streak_began)
+
+    def _give_way(self, now: float) -> None:
+        if self._streak > 3 and now - self._streak_began > CLOSED_S:
+            self._pacer, self._gained = None, math.inf
+        elif not self._pacer:
+            self._size = max(1.0, self._size - 1)
+        # One refusal costs only its slot: the calls that are still out keep the endpoint busy.
+        if self._streak > 1 or self._pacer or not self.in_flight:
+            gaps = PAUSE_GAPS * PAUSE_GROWTH ** min(self._streak - 2, 20)
+            pause_s = min(LONGEST_PAUSE_S, gaps * max(SHORTEST_GAP_S, self._gap_s()))
+            # Tasks are refused together; they should not return together.
+            self._next_start = max(
+                self._next_start, now + pause_s * self._random.uniform(0.75, 1.25)
+            )
+        self._refilling = self.in_flight < self.limit
+
+    def _heeds(self, retry_after_s: float, now: float) -> bool:
+        """Retry-After stops the whole task, so it counts only when nothing gets through."""
+        if not self._has_answer and not self.in_flight:
+            return True
+        # "1" is the least that the header can say, and is usually far too long.
+        return self._streak > 2 and (retry_after_s != 1 or now - self._streak_began > RA_S)
