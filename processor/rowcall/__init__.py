@@ -1,0 +1,31 @@
+"""Run a registered model over every row of a Spark or pandas DataFrame."""
+
+from rowcall.models import ModelInfo, describe, link, list_models
+from rowcall.preview.preview import Preview
+from rowcall.processor import Processor
+from rowcall.run import Run
+from rowcall.spec import Limits, Price, Spec
+from rowcall_connectors.endpoints import Gateway, OpenAI
+from rowcall_connectors.errors import ConfigError, EndpointError, RowcallError, RowError, StoreError
+from rowcall_connectors.params import Params
+
+__all__ = [
+    "ConfigError",
+    "EndpointError",
+    "Gateway",
+    "Limits",
+    "ModelInfo",
+    "OpenAI",
+    "Params",
+    "Preview",
+    "Price",
+    "Processor",
+    "RowError",
+    "RowcallError",
+    "Run",
+    "Spec",
+    "StoreError",
+    "describe",
+    "link",
+    "list_models",
+]

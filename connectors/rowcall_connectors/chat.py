@@ -1,0 +1,42 @@
+"""What every connector to a language model is given: a conversation a row, and how to answer."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from rowcall_connectors.params import Params
+from rowcall_connectors.wire import Connector
+
+Message = dict[str, Any]
+"""`role` and `content`, as in OpenAI's protocol."""
+
+
+@dataclass(frozen=True)
+class Generation:
+    params: Params
+    schema: dict[str, Any] | None = None
+    """A strict JSON schema for the answer, for servers with structured output."""
+    instruction: str | None = None
+    """The same format in words, for the others."""
+
+
+def instructed(messages: list[Message], instruction: str | None) -> list[Message]:
+    """The conversation with the format described at the end of its system message."""
+    if instruction is None:
+        return messages
+    if messages[0]["role"] != "system":
+        return [{"role": "system", "content": instruction}, *messages]
+    return [
+        {"role": "system", "content": f"{messages[0]['content']}\n\n{instruction}"},
+        *messages[1:],
+    ]
+
+
+def as_one_text(messages: list[Message]) -> str:
+    """The conversation for a model that has no roles."""
+    return "\n\n".join(message["content"] for message in messages)
+
+
+class ChatTarget(Protocol):
+    """Something that was found to serve a language model."""
+
+    def chat_connector(self, generation: Generation) -> Connector: ...

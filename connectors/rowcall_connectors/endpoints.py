@@ -1,0 +1,130 @@
+"""The kinds of endpoint that users can name."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import (
+    Field,
+    SecretStr,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
+from pydantic.json_schema import SkipJsonSchema
+from typing_extensions import Self
+
+from rowcall_connectors.errors import hint
+from rowcall_connectors.settings import Settings
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+class HttpEndpoint(Settings):
+    url: str
+    """Where the server is."""
+    token_env: str | None = None
+    """The environment variable, on the driver, that holds the bearer token."""
+    token: SkipJsonSchema[SecretStr | None] = None
+    """The bearer token itself. Python only."""
+    token_provider: str | SkipJsonSchema[Callable[[], str]] | None = Field(None, repr=False)
+    """A callable or `module:name` that returns a fresh token. Called again after a 401."""
+    headers: dict[str, SecretStr] = {}
+    """More headers for every request. Their values are treated as secrets."""
+    ca_bundle: Path | None = None
+    """A PEM file, on the driver, of the certificate authorities to trust."""
+
+    @field_validator("url")
+    @classmethod
+    def _check_url(cls, url: str) -> str:
+        parts = urlsplit(url.strip())
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError("Must start with http:// or https:// and name a host.")
+        if parts.username or parts.password:
+            raise ValueError("Must not hold credentials. Use token_env or headers.")
+        if parts.port == 0:  # reading the port also refuses one that is no number
+            raise ValueError("Port 0 cannot be called.")
+        return url.strip()
+
+    @field_validator("token_env")
+    @classmethod
+    def _check_token_env(cls, name: str | None) -> str | None:
+        if name is not None and not name.isidentifier():
+            raise ValueError("Must be the name of an environment variable, not the token.")
+        return name
+
+    @field_validator("headers")
+    @classmethod
+    def _check_header_names(cls, headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
+        if not all(map(_HEADER_NAME.fullmatch, headers)):
+            raise ValueError("A header's name may hold only letters, digits and hyphens.")
+        return headers
+
+    @model_validator(mode="after")
+    def _check_one_token(self) -> Self:
+        if sum(way is not None for way in (self.token, self.token_env, self.token_provider)) > 1:
+            raise ValueError("Give only one of token, token_env and token_provider.")
+        return self
+
+    def __repr_args__(self) -> Any:
+        shown = {name: value for name, value in super().__repr_args__() if value}
+        return (shown | {"url": public_url(self.url)}).items()
+
+    def at(self, path: str, query: str = "") -> str:
+        """The URL of a path under this endpoint. The endpoint's own query is kept."""
+        parts = urlsplit(self.url)
+        return parts._replace(
+            path=parts.path.rstrip("/") + path, query="&".join(filter(None, [parts.query, query]))
+        ).geturl()
+
+
+class Gateway(HttpEndpoint):
+    """A route of either generation of the MLflow AI gateway."""
+
+    kind: Literal["gateway"] = "gateway"
+    route: str = Field(min_length=1)
+    """The name of the route, which the built-in gateway calls an endpoint."""
+
+
+class OpenAI(HttpEndpoint):
+    """An OpenAI-compatible server, at the URL that OpenAI's clients take as their base."""
+
+    kind: Literal["openai"] = "openai"
+    name: str | None = None
+    """The model's name on that server. May be left out if it serves only one."""
+
+
+_KINDS: dict[str, type[Settings]] = {"gateway": Gateway, "openai": OpenAI}
+
+
+def _by_kind(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+    # A tagged union would do, but it adds the tag to each problem's path and offers no hint.
+    if not isinstance(value, dict):
+        if isinstance(value, tuple(_KINDS.values())):
+            return value
+        raise ValueError(f"Must be a mapping with a kind: {', '.join(_KINDS)}.")
+    kind = str(value.get("kind", ""))
+    if kind not in _KINDS:
+        fault = f"There is no kind {kind!r}." if kind else "Needs a kind."
+        raise ValueError(f"{fault} {hint(kind, _KINDS)}")
+    return _KINDS[kind].model_validate(value)
+
+
+Endpoint = Annotated[Gateway | OpenAI, WrapValidator(_by_kind)]
+
+
+def public_url(url: str) -> str:
+    """The URL without the parts that can hold a secret."""
+    scheme, separator, rest = url.partition("://")
+    return (scheme + separator + rest.rpartition("@")[2]).partition("?")[0]
+
+
+def same_origin(first: str, second: str) -> bool:
+    def origin(url: str) -> tuple[str, str | None, int | None]:
+        parts = urlsplit(url)
+        return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+
+    return second.startswith(("http://", "https://")) and origin(first) == origin(second)

@@ -1,0 +1,46 @@
+"""The exceptions that users see, and the hint that most of them end with."""
+
+import difflib
+from collections.abc import Iterable
+
+_NAMES_LISTED = 12
+
+
+class RowcallError(Exception):
+    """The root of every error that rowcall raises."""
+
+
+class ConfigError(RowcallError):
+    """The settings cannot work. Nothing was paid for."""
+
+
+class EndpointError(RowcallError):
+    """A server cannot be reached or will not serve this run. Stored answers are kept."""
+
+
+class StoreError(RowcallError):
+    """The answer store cannot be read or written."""
+
+
+class RowError(RowcallError):
+    """The one row given to `predict` has no answer."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(kind, message)
+        self.kind = kind
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}"
+
+
+def hint(wrong: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid names, or else lists them."""
+    names = list(dict.fromkeys(valid))
+    folded = {name.casefold(): name for name in names}
+    if near := difflib.get_close_matches(wrong.casefold(), folded, n=3):
+        return f"Did you mean {' or '.join(repr(folded[name]) for name in near)}?"
+    if not names:
+        return "There are none."
+    more = f" and {len(names) - _NAMES_LISTED} more" if len(names) > _NAMES_LISTED else ""
+    return f"Choose from {', '.join(map(repr, names[:_NAMES_LISTED]))}{more}."

@@ -1,0 +1,58 @@
+"""What passes between the engine and a connector. A call is N rows in, N results out."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Protocol
+
+import msgspec
+
+RowKind = Literal[
+    "null_input", "rejected", "too_long", "filtered", "truncated", "unparsable", "timeout", "failed"
+]
+# These never reach a row: the engine's failure table says what becomes of each.
+CallKind = Literal["server_error", "unavailable", "garbled", "throttled", "resend", "fatal"]
+
+
+class Request(msgspec.Struct, gc=False):
+    url: str
+    body: bytes | None = None
+    """None makes it a GET."""
+    content_type: str = "application/json"
+
+
+class Response(msgspec.Struct, gc=False):
+    status: int
+    body: bytes
+    headers: dict[str, str] = {}
+    """Lower-case names. Filled only when the status is not 200."""
+
+
+class Reply(msgspec.Struct, gc=False):
+    values: Sequence[Any]
+    """One raw result for each row sent, in order."""
+    finish_reason: str | None = None
+    served_model: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+class Failure(msgspec.Struct, frozen=True, gc=False):
+    kind: RowKind | CallKind
+    message: str
+    retry_after_s: float | None = None
+
+
+class Connector(Protocol):
+    """Translates, and does no I/O. `rows` is a list or an Arrow batch, as the task prepared it."""
+
+    max_rows: int
+    max_bytes: int
+
+    def encode(self, rows: Any) -> Any:
+        """The request for these rows, in the form that the endpoint's transport sends."""
+
+    def decode(self, response: Any, rows: Any) -> Reply | Failure:
+        """What came back for these rows. The engine checks the count."""
+
+
+Fetch = Callable[[Request], Response]
+"""Makes one free request while planning. Raises EndpointError if nothing answers."""

@@ -1,0 +1,63 @@
+"""Conversions that the adapters share."""
+
+from collections.abc import Iterable
+from hashlib import blake2b
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rowcall.columns import Column
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_canonical = msgspec.msgpack.Encoder(
+    enc_hook=lambda value: value.tolist() if isinstance(value, np.ndarray) else repr(value)
+).encode
+
+
+def value_of(column: Column, whole: pa.Array) -> pa.Array:
+    """Follows the column's struct path."""
+    return pc.struct_field(whole, list(column.path[1:])) if column.path[1:] else whole
+
+
+def draws_of(columns: Iterable[list[Any]]) -> pa.Array:
+    rows = zip(*columns, strict=True)
+    texts = [blake2b(_canonical(row), digest_size=16).hexdigest() for row in rows]
+    return pa.array(texts, pa.string())
+
+
+def to_series(column: pa.Array | pa.ChunkedArray) -> "pd.Series":
+    """Exact, and of a dtype that does not depend on whether some row is null."""
+    import pandas as pd
+
+    kind = column.type
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        name = "boolean" if kind == pa.bool_() else str(kind).replace("u", "U").replace("i", "I")
+        return column.to_pandas(types_mapper=lambda _: pd.api.types.pandas_dtype(name))
+    if pa.types.is_floating(kind) or pa.types.is_timestamp(kind) or kind == pa.list_(pa.float32()):
+        return column.to_pandas()
+    # Arrow's own conversion turns a nested long into a float when a null is beside it.
+    values = np.full(len(column), None, dtype=object)
+    present = np.flatnonzero(column.is_valid())
+    objects = column.drop_null().to_pylist(maps_as_pydicts="lossy")
+    values[present] = np.fromiter(objects, dtype=object, count=len(objects))
+    return pd.Series(values, dtype=object)
+
+
+def to_pandas(table: pa.Table) -> "pd.DataFrame":
+    import pandas as pd
+
+    frame = pd.DataFrame(dict(enumerate(map(to_series, table.columns))), index=range(len(table)))
+    return frame.set_axis(table.column_names, axis="columns")
+
+
+def with_results(frame: "pd.DataFrame", results: pa.Table) -> "pd.DataFrame":
+    extended = frame.copy(deep=False)
+    for name, column in zip(results.column_names, results.columns, strict=True):
+        # Built on the same index, so that nothing is aligned and no dtype is inferred.
+        extended[name] = to_series(column).set_axis(frame.index)
+    return extended

@@ -1,0 +1,116 @@
+"""Finds the column that a name in the settings refers to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import pyarrow as pa
+
+from rowcall_connectors.errors import ConfigError, hint
+
+
+class Schema(Protocol):
+    """A frame's columns. Types are asked for one by one, since unused columns may have none."""
+
+    @property
+    def names(self) -> list[str]: ...
+
+    def type_of(self, position: int) -> pa.DataType: ...
+
+
+@dataclass(frozen=True)
+class Column:
+    position: int
+    path: tuple[str, ...]
+    """The column's own name, then the struct fields that lead to the value."""
+    type: pa.DataType
+
+    def __str__(self) -> str:
+        return ".".join(self.path)
+
+
+def find_column(schema: Schema, name: str, purpose: str) -> Column:
+    """An exact name wins, then a struct path, then a unique match ignoring case and spaces."""
+    for loose, nested in ((False, False), (False, True), (True, False), (True, True)):
+        found = [
+            column
+            for position, own in enumerate(schema.names)
+            for rest in _rests(own, name, loose, nested)
+            for column in _descend(Column(position, (own,), schema.type_of(position)), rest, loose)
+        ]
+        if len(found) > 1:
+            raise ConfigError(
+                f"{purpose} could be any of the columns {[str(column) for column in found]}. "
+                "Rename one, or name the right one exactly in `inputs`."
+            )
+        if found:
+            return found[0]
+    raise ConfigError(
+        f"{purpose} needs the column {name!r}, which the data does not have. "
+        + hint(name, _paths(schema, name))
+    )
+
+
+def match_inputs(
+    names: list[str], mapped: dict[str, str] | list[str], schema: Schema
+) -> dict[str, Column]:
+    """The column of each input. A name that is not mapped takes the column of that name."""
+    if isinstance(mapped, list):
+        if len(mapped) != len(names):
+            raise ConfigError(
+                f"inputs lists {len(mapped)} columns, but {len(names)} are needed, for {names}."
+            )
+        mapped = dict(zip(names, mapped, strict=True))
+    for name in mapped:
+        if name not in names:
+            raise ConfigError(f"inputs maps {name!r}, which nothing uses. {hint(name, names)}")
+    return {
+        name: find_column(schema, mapped.get(name, name), f"The input {name!r}") for name in names
+    }
+
+
+def check_new_columns(schema: Schema, new: Sequence[str]) -> None:
+    # Spark compares names ignoring case, and so do most places that a table is saved to.
+    taken = {name.casefold(): name for name in schema.names}
+    if clashes := [taken[name.casefold()] for name in new if name.casefold() in taken]:
+        raise ConfigError(
+            f"The data already has a column {clashes[0]!r}. Choose another `output`, or drop or "
+            "rename that column."
+        )
+
+
+def _rests(own: str, wanted: str, loose: bool, nested: bool) -> list[str | None]:
+    """What is left of `wanted` after the name `own`: None if nothing, and no entry if no match."""
+    if loose:
+        own, wanted = own.strip().casefold(), wanted.strip().casefold()
+    if nested:
+        return [wanted[len(own) + 1 :]] if wanted.startswith(f"{own}.") else []
+    return [None] if own == wanted else []
+
+
+def _descend(column: Column, rest: str | None, loose: bool) -> list[Column]:
+    if rest is None:
+        return [column]
+    return [
+        found
+        for field in _fields(column.type)
+        for nested in (False, True)
+        for deeper in _rests(field.name, rest, loose, nested)
+        for found in _descend(
+            Column(column.position, (*column.path, field.name), field.type), deeper, loose
+        )
+    ]
+
+
+def _fields(data_type: pa.DataType) -> list[pa.Field]:
+    return list(data_type) if pa.types.is_struct(data_type) else []
+
+
+def _paths(schema: Schema, wanted: str) -> list[str]:
+    inner = [
+        f"{own}.{field.name}"
+        for position, own in enumerate(schema.names)
+        if _rests(own, wanted, loose=True, nested=True)
+        for field in _fields(schema.type_of(position))
+    ]
+    return inner + schema.names

@@ -1,0 +1,240 @@
+"""Turns rows into calls and sees each to its end: group, pace, send, retry, halve, or stop."""
+
+import asyncio
+import math
+import random
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from time import monotonic
+from typing import Any
+
+import msgspec
+
+from rowcall.engine.batching import BatchSize
+from rowcall.engine.failures import POLICIES, Policy
+from rowcall.engine.health import Health, Record
+from rowcall.engine.transport import Transport
+from rowcall.engine.window import Ticket, Window
+from rowcall.spec import Limits
+from rowcall.tally import Tally
+from rowcall_connectors.errors import EndpointError
+from rowcall_connectors.wire import Connector, Failure, Reply
+
+_FIRST_BACKOFF_S = 0.1
+_LONGEST_BACKOFF_S = 4.0
+
+
+class Call(msgspec.Struct, gc=False):
+    rows: Any
+    """A list or an Arrow batch."""
+    tags: Sequence[Any]
+    """The submitter's name for each row."""
+    row_bytes: int
+    attempts: int = 0
+    started: float = 0.0
+    seconds: float = 0.0
+    outcome: Reply | Failure | None = None
+    record: Record | None = None
+    limited_attempts: int = 0
+    """Those that may have been billed, or that were sent again after a correction."""
+    is_half: bool = False
+
+    def part(self, start: int, stop: int) -> "Call":
+        return Call(self.rows[start:stop], self.tags[start:stop], self.row_bytes)
+
+
+class Calls:
+    """Used only on the engine's event loop, but for reading `tally` and `rows_in_flight`."""
+
+    def __init__(
+        self,
+        connector: Connector,
+        transport: Transport,
+        window: Window,
+        limits: Limits,
+        finished: Callable[[Call], None],
+        stop: Callable[[BaseException], None],
+    ) -> None:
+        self._connector = connector
+        self._transport = transport
+        self._window = window
+        self._limits = limits
+        self._finished = finished
+        self._stop = stop
+        self._loop = asyncio.get_running_loop()
+        max_rows = min(connector.max_rows, limits.batch_rows or connector.max_rows)
+        self._size = BatchSize(max_rows, connector.max_bytes, limits.timeout_s)
+        self._unsent: deque[Call] = deque()
+        self._taken_from_first = 0
+        self._halves: list[Call] = []
+        self._again: deque[Call] = deque()
+        self._wake: asyncio.TimerHandle | None = None
+        self._halted = False
+        self.health = Health(limits.outage_s, limits.max_error_rate)
+        self.tally = Tally()
+
+    @property
+    def rows_in_flight(self) -> int:
+        """About how many rows it takes to fill the window."""
+        return self._window.limit * self._size.rows
+
+    def submit(self, rows: Any, tags: Sequence[Any], row_bytes: int) -> None:
+        self._unsent.append(Call(rows, tags, row_bytes))
+        self._send_what_may_go()
+
+    def halt(self) -> None:
+        """Starts no more calls. Those in flight still finish."""
+        self._halted = True
+
+    def _send_what_may_go(self) -> None:
+        while (self._again or self._halves or self._unsent) and not self._halted:
+            now = monotonic()
+            wait_s = self._window.wait_s(now)
+            if not wait_s and not self._again:
+                wait_s = self.health.new_call_wait_s(now)
+            if wait_s:
+                if wait_s < math.inf:
+                    self._wake_in(wait_s)
+                return
+            call = self._next_call()
+            call.attempts += 1
+            call.started = now
+            request = self._connector.encode(call.rows)
+            self._transport.send(request, partial(self._ended, call, self._window.start(now)))
+
+    def _next_call(self) -> Call:
+        if self._again:
+            return self._again.popleft()
+        if self._halves:
+            return self._halves.pop()
+        first, start = self._unsent[0], self._taken_from_first
+        self._taken_from_first = stop = start + self._size.rows_of(first.row_bytes)
+        if stop >= len(first.tags):
+            self._unsent.popleft()
+            self._taken_from_first = 0
+        return first.part(start, stop)
+
+    def _wake_in(self, seconds: float) -> None:
+        if self._wake is not None:
+            if self._wake.when() <= self._loop.time() + seconds:
+                return
+            self._wake.cancel()
+        self._wake = self._loop.call_later(seconds, self._woken)
+
+    def _woken(self) -> None:
+        self._wake = None
+        self._send_what_may_go()
+
+    def _ended(self, call: Call, ticket: Ticket, response: Any) -> None:
+        now = monotonic()
+        call.seconds = now - call.started
+        outcome = response
+        if not isinstance(response, Failure):
+            outcome = self._connector.decode(response, call.rows)
+        if isinstance(outcome, Reply):
+            self._answered(call, ticket, outcome, now)
+        else:
+            self._failed(call, ticket, outcome, now)
+        self._send_what_may_go()
+
+    def _answered(self, call: Call, ticket: Ticket, reply: Reply, now: float) -> None:
+        rows = len(call.tags)
+        batched = self._connector.max_rows > 1
+        self._window.answered(ticket, now, rows if batched else reply.output_tokens)
+        self.health.served(call.started)
+        if batched:
+            self._size.answered(rows, call.seconds)
+        tally = self.tally
+        tally.calls += 1
+        tally.input_tokens += reply.input_tokens or 0
+        tally.output_tokens += reply.output_tokens or 0
+        if len(reply.values) == rows:
+            self._finish(call, reply)
+        else:
+            # Not halved: a smaller batch could match by chance and hide the fault.
+            message = f"{rows} rows were sent but {len(reply.values)} results came back."
+            self._finish(call, Failure("failed", message))
+
+    def _failed(self, call: Call, ticket: Ticket, failure: Failure, now: float) -> None:
+        policy = POLICIES[failure.kind]
+        if policy.action == "throttle":
+            self.tally.throttled += 1
+            self._window.refused(ticket, now, self._bounded(failure.retry_after_s))
+            self.health.refused(now)
+            self._again.appendleft(call)
+        elif policy.action == "retry":
+            self._window.failed(ticket, now, timed_out=failure.kind == "timeout")
+            self._retry(call, failure, policy, now)
+        else:
+            self._window.released(ticket, now)
+            call.limited_attempts += 1
+            if policy.action == "row":
+                self.health.served(call.started)
+                self._give_up(call, failure, policy)
+            elif call.limited_attempts < policy.attempts:
+                self._again.appendleft(call)
+            else:
+                self._stop(EndpointError(f"The endpoint refuses this run. {failure.message}"))
+        if self.health.is_out(now):
+            self._stop(
+                EndpointError(
+                    f"The endpoint gave no answer for {self._limits.outage_s:g} s "
+                    f"(limits.outage_s). Its last failure: {failure.message}"
+                )
+            )
+
+    def _retry(self, call: Call, failure: Failure, policy: Policy, now: float) -> None:
+        rows = len(call.tags)
+        if call.record is None:
+            self.health.rows_failing += rows
+        record = call.record = self.health.failed(call.record, now)
+        failures = record.witnessed + record.unwitnessed
+        call.limited_attempts += policy.billed
+        if failure.kind == "timeout":
+            self._size.too_large(rows)
+        if rows > 1 and policy.halves:
+            exhausted = call.is_half or policy.billed or failures > 1
+        elif policy.billed:
+            exhausted = call.limited_attempts >= policy.attempts
+        else:
+            exhausted = self.health.blames_row(
+                record,
+                policy,
+                more_to_send=bool(self._unsent or self._halves),
+                row_may_be_cause=policy.halves,
+            )
+        if exhausted:
+            self._give_up(call, failure, policy)
+            return
+        self.tally.retries += 1
+        # Calls fail at the same moment; a random wait keeps them from returning together.
+        backoff_s = min(_LONGEST_BACKOFF_S, _FIRST_BACKOFF_S * 2 ** min(failures - 1, 10))
+        wait_s = (self._bounded(failure.retry_after_s) or 0) + random.uniform(0, backoff_s)
+        self._loop.call_later(wait_s, self._send_again, call)
+
+    def _send_again(self, call: Call) -> None:
+        self._again.append(call)
+        self._send_what_may_go()
+
+    def _give_up(self, call: Call, failure: Failure, policy: Policy) -> None:
+        rows = len(call.tags)
+        if rows == 1 or not policy.halves:
+            self._finish(call, Failure(policy.row_kind, failure.message))
+            return
+        if call.record is not None:
+            self.health.rows_failing -= rows
+        # Depth first, so that the earliest rows are settled first.
+        for half in (call.part(rows // 2, rows), call.part(0, rows // 2)):
+            half.attempts, half.is_half = call.attempts, True
+            self._halves.append(half)
+
+    def _finish(self, call: Call, outcome: Reply | Failure) -> None:
+        if call.record is not None:
+            self.health.rows_failing -= len(call.tags)
+        call.outcome = outcome
+        self._finished(call)
+
+    def _bounded(self, retry_after_s: float | None) -> float | None:
+        """Asking early costs one refusal; obeying "an hour" would hide an outage."""
+        return retry_after_s and min(retry_after_s, 60, self._limits.outage_s / 2)

@@ -1,0 +1,33 @@
+"""The failure table: what becomes of a call, by the kind of its failure."""
+
+from typing import Literal, NamedTuple
+
+from rowcall_connectors.wire import CallKind, RowKind
+
+
+class Policy(NamedTuple):
+    action: Literal["row", "retry", "resend", "throttle", "stop"]
+    row_kind: RowKind = "failed"
+    """What the rows are told once nothing more is tried."""
+    attempts: int = 1
+    halves: bool = False
+    """Whether one row may be to blame, so that a batch is split until it stands alone."""
+    billed: bool = False
+    """Whether an attempt may have cost money. Such a call does not wait out an outage."""
+
+
+POLICIES: dict[RowKind | CallKind, Policy] = {
+    "rejected": Policy("row", "rejected", halves=True),
+    "too_long": Policy("row", "too_long", halves=True),
+    "filtered": Policy("row", "filtered", halves=True),
+    "unparsable": Policy("row", "unparsable"),
+    "failed": Policy("row"),
+    # Eight attempts lose one row in a hundred million when a tenth of all calls fail.
+    "server_error": Policy("retry", attempts=8, halves=True),
+    "unavailable": Policy("retry", attempts=8),
+    "timeout": Policy("retry", "timeout", attempts=2, halves=True, billed=True),
+    "garbled": Policy("retry", attempts=4, billed=True),
+    "resend": Policy("resend", attempts=5),
+    "throttled": Policy("throttle"),
+    "fatal": Policy("stop"),
+}

@@ -1,0 +1,81 @@
+"""Runs the calls on an event loop of their own, so they go on whatever the caller is doing."""
+
+import asyncio
+import random
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from rowcall.engine.calls import Call, Calls
+from rowcall.engine.window import Window
+from rowcall.plan import Plan
+
+# Spark gives one process task after task; each starts from what the last one learnt.
+_learnt: dict[int, Window] = {}
+_RUNS_REMEMBERED = 16
+
+
+class Sender:
+    def __init__(
+        self, plan: Plan, finished: Callable[[Call], None], stop: Callable[[BaseException], None]
+    ) -> None:
+        self._plan = plan
+        learnt = _learnt.pop(plan.run, None)
+        self._window = learnt or Window(
+            timeout_s=plan.limits.timeout_s,
+            ceiling=plan.channel.most_in_flight(),
+            seed=random.getrandbits(32),
+        )
+        self._window.resume()
+        self._loop = asyncio.SelectorEventLoop()
+        self._loop.set_exception_handler(
+            lambda _, context: stop(context.get("exception") or RuntimeError(context["message"]))
+        )
+        self._thread = threading.Thread(target=self._run, name="rowcall-calls", daemon=True)
+        self._thread.start()
+        try:
+            self.calls: Calls = self._wait_for(self._open(finished, stop))
+        except BaseException:
+            self._end_loop()
+            raise
+
+    def soon(self, action: Callable[..., None], *arguments: Any) -> None:
+        self._loop.call_soon_threadsafe(action, *arguments)
+
+    def close(self, grace_s: float) -> None:
+        """Calls in flight are being paid for, so they get `grace_s` to bring their answers."""
+        try:
+            self._wait_for(self._close(grace_s))
+        finally:
+            self._end_loop()
+        if not self._window.in_flight:
+            _learnt[self._plan.run] = self._window
+            for run in list(_learnt)[:-_RUNS_REMEMBERED]:
+                _learnt.pop(run, None)
+
+    async def _open(
+        self, finished: Callable[[Call], None], stop: Callable[[BaseException], None]
+    ) -> Calls:
+        plan, connector = self._plan, self._plan.task.connector
+        self._transport = plan.channel.open(plan.limits.timeout_s, connector.max_rows)
+        return Calls(connector, self._transport, self._window, plan.limits, finished, stop)
+
+    async def _close(self, grace_s: float) -> None:
+        self.calls.halt()
+        deadline = self._loop.time() + grace_s
+        while self._window.in_flight and self._loop.time() < deadline:
+            await asyncio.sleep(0.02)
+        await self._transport.close()
+
+    def _wait_for(self, coroutine: Any) -> Any:
+        future: Future[Any] = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+        return future.result()
+
+    def _run(self) -> None:
+        self._loop.run_forever()
+        self._loop.close()
+
+    def _end_loop(self) -> None:
+        self.soon(self._loop.stop)
+        self._thread.join()

@@ -1,0 +1,21 @@
+"""What carries a connector's requests."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+
+class Transport(Protocol):
+    """Lives on the engine's event loop."""
+
+    def send(self, request: Any, done: Callable[[Any], None]) -> None:
+        """Starts a call. Later, `done` gets the response, or a Failure if there is none."""
+
+    async def close(self) -> None: ...
+
+
+class Channel(Protocol):
+    """Opens transports. Made on the driver and pickled to the tasks."""
+
+    def most_in_flight(self) -> int: ...
+
+    def open(self, timeout_s: float, max_rows: int) -> Transport: ...

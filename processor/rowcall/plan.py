@@ -1,0 +1,89 @@
+"""Everything that the tasks of one run need. Made once, on the driver, by `planner`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from rowcall.columns import Column
+from rowcall.engine.transport import Channel
+from rowcall.spec import Limits, Price
+from rowcall.store.location import Location
+from rowcall.tasks.task import Task
+
+ERROR_TYPE = pa.struct({"kind": pa.string(), "message": pa.string()})
+DETAILS_TYPE = pa.struct(
+    {
+        "model": pa.string(),
+        "version": pa.string(),
+        "served_model": pa.string(),
+        "prompt_id": pa.string(),
+        "finish_reason": pa.string(),
+        "input_tokens": pa.int64(),
+        "output_tokens": pa.int64(),
+        "seconds": pa.float64(),
+        "attempts": pa.int32(),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What an adapter hands to the engine."""
+
+    inputs: pa.RecordBatch
+    """One column for each input, under the input's name."""
+    when: pa.Array | None = None
+    draws: pa.Array | None = None
+    """Text that tells the rows apart, when each needs a sample of its own."""
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def slice(self, start: int, size: int) -> "Rows":
+        parts = (self.inputs, self.when, self.draws)
+        return Rows(*(None if part is None else part.slice(start, size) for part in parts))
+
+    def wanted(self) -> npt.NDArray[np.bool_]:
+        if self.when is None:
+            return np.ones(len(self), dtype=bool)
+        return np.array(self.when.cast(pa.bool_()).fill_null(False), dtype=bool)
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    run: int
+    model: str | None
+    version: str | None
+    identity: bytes
+    """Everything besides the row that decides an answer. Never a secret."""
+    task: Task
+    channel: Channel
+    store: Location
+    limits: Limits
+    price: Price | None
+    inputs: dict[str, Column]
+    when: Column | None
+    key: list[Column]
+    output: str
+    details: bool
+
+    @property
+    def result_type(self) -> pa.StructType:
+        """One field for each new column."""
+        types = (self.task.output_type, ERROR_TYPE, DETAILS_TYPE)
+        return pa.struct(zip(new_columns(self.output, self.details), types, strict=False))
+
+    @property
+    def columns(self) -> list[Column]:
+        """What an adapter reads, in the order that `rows` takes it."""
+        return [*self.inputs.values(), *([] if self.when is None else [self.when])]
+
+    def rows(self, columns: list[pa.Array], draws: pa.Array | None = None) -> Rows:
+        inputs = pa.record_batch(columns[: len(self.inputs)], names=list(self.inputs))
+        return Rows(inputs, None if self.when is None else columns[len(self.inputs)], draws)
+
+
+def new_columns(output: str, details: bool) -> list[str]:
+    return [output, f"{output}_error", *([f"{output}_details"] if details else [])]

@@ -1,0 +1,68 @@
+"""Turns a spec and a frame into a plan, finding every mistake that can be found for free."""
+
+import logging
+import secrets
+from importlib import import_module
+
+import msgspec
+import pyarrow as pa
+
+from rowcall.adapters.frame import Frame
+from rowcall.columns import Column, check_new_columns, find_column
+from rowcall.plan import Plan, new_columns
+from rowcall.resolve import Resolved
+from rowcall.spec import Spec
+from rowcall.store.location import Location, PrivateStore, named_store
+from rowcall_connectors.errors import ConfigError
+
+_log = logging.getLogger("rowcall")
+
+
+def make_plan(
+    resolved: Resolved, frame: Frame, private: PrivateStore, *, on_driver: bool = False
+) -> Plan:
+    spec, version = resolved.spec, resolved.version
+    check_new_columns(frame, new_columns(spec.output, spec.details))
+    when = _when(spec, frame)
+    key = [find_column(frame, name, "key") for name in spec.key]
+    # Imported by name, so that a run loads only the type of model that it uses.
+    inputs, task = import_module(f"rowcall.tasks.{resolved.type}").plan_task(resolved, frame)
+    target, channel = resolved.reached
+    identity = [target.address, target.serves, str(version), task.identity]
+    return Plan(
+        run=secrets.randbits(62),
+        model=None if version is None else version.name,
+        version=None if version is None else version.version,
+        identity=msgspec.json.encode(identity, order="sorted"),
+        task=task,
+        channel=channel,
+        store=_store(spec, private, on_cluster=frame.on_cluster and not on_driver),
+        limits=spec.limits,
+        price=spec.price,
+        inputs=inputs,
+        when=when,
+        key=key,
+        output=spec.output,
+        details=spec.details,
+    )
+
+
+def _when(spec: Spec, frame: Frame) -> Column | None:
+    if spec.when is None:
+        return None
+    column = find_column(frame, spec.when, "when")
+    if not (pa.types.is_boolean(column.type) or pa.types.is_null(column.type)):
+        raise ConfigError(f"when needs a boolean column, but {str(column)!r} is {column.type}.")
+    return column
+
+
+def _store(spec: Spec, private: PrivateStore, *, on_cluster: bool) -> Location:
+    if not on_cluster:
+        return private.on_this_machine if spec.store is None else named_store(spec.store)
+    if spec.store is not None:
+        raise ConfigError("store: the executors of a cluster cannot share a file.")
+    _log.warning(
+        "Each executor keeps its own answers, so a second action on this result may pay again. "
+        "Write the result once and read it back."
+    )
+    return private.on_each_executor

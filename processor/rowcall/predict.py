@@ -1,0 +1,37 @@
+"""One row at a time, through the same plan and engine as a whole frame."""
+
+import uuid
+from typing import Any
+
+import pyarrow as pa
+
+from rowcall.adapters import adapt
+from rowcall.engine.stream import answer_all
+from rowcall.planner import make_plan
+from rowcall.resolve import resolve
+from rowcall.spec import Spec
+from rowcall.store.location import PrivateStore
+from rowcall_connectors.errors import RowError
+
+
+class Predictor:
+    """Resolves once, so that an evaluation's many calls all go to one version."""
+
+    def __init__(self, spec: Spec, private: PrivateStore) -> None:
+        unused_name = f"output {uuid.uuid4().hex}"
+        self._resolved = resolve(
+            spec.replace(inputs={}, when=None, key=[], details=False, output=unused_name)
+        )
+        self._private = private
+
+    def predict(self, inputs: dict[str, Any]) -> Any:
+        from rowcall.adapters.pandas import to_array
+
+        row = pa.table({name: to_array([value], name) for name, value in inputs.items()})
+        plan = make_plan(self._resolved, adapt(row), self._private)
+        columns = [row.column(column.position).chunk(0) for column in plan.columns]
+        rows = plan.rows(columns, pa.array([uuid.uuid4().hex]) if plan.task.samples else None)
+        value, error = answer_all(plan, rows).to_pylist(maps_as_pydicts="lossy")[0].values()
+        if error is not None:
+            raise RowError(error["kind"], error["message"])
+        return value

@@ -1,0 +1,107 @@
+"""The public face: a processor adds a model's answers to a frame."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+import cloudpickle
+
+from rowcall.adapters import adapt
+from rowcall.planner import make_plan
+from rowcall.predict import Predictor
+from rowcall.preview.preview import Preview, run_preview
+from rowcall.preview.selection import Selection
+from rowcall.resolve import resolve
+from rowcall.run import Run
+from rowcall.spec import Spec
+from rowcall.store.location import PrivateStore
+from rowcall.tasks.llm import conversation_of, placeholders_of
+from rowcall_connectors.errors import ConfigError
+
+FrameT = TypeVar("FrameT")
+
+# A lazy result outlives the processor that made it, and nothing says when Spark is done with it.
+_stores_of_lazy_results: set[PrivateStore] = set()
+
+
+class Processor:
+    """Runs a model over every row of a frame. See `rowcall.Spec` for the settings.
+
+    Building one does no I/O. It is immutable and picklable.
+    """
+
+    spec: Spec
+    _private: PrivateStore
+
+    def __init__(self, **settings: Any) -> None:
+        spec = Spec(**settings)
+        if spec.model is None and spec.endpoint is None:
+            raise ConfigError("A processor needs a registered `model`, an `endpoint`, or both.")
+        self.__dict__.update(spec=spec, _private=PrivateStore())
+
+    @property
+    def placeholders(self) -> list[str]:
+        """The names in this processor's own templates, in order."""
+        return placeholders_of(conversation_of(self.spec))
+
+    def replace(self, **changes: Any) -> "Processor":
+        """A changed copy. It shares this one's answers, so unchanged requests stay paid for."""
+        changed = Processor(**self.spec.given() | changes)
+        changed.__dict__["_private"] = self._private
+        return changed
+
+    def __call__(self, data: FrameT) -> FrameT:
+        """The same kind of frame, with the output column and its errors. Lazy for Spark."""
+        result: FrameT = self.plan(data).result
+        return result
+
+    def plan(self, data: Any) -> Run:
+        """Pins the version and checks the settings, the columns and the endpoint, for free."""
+        frame = adapt(data)
+        if frame.is_lazy:
+            _stores_of_lazy_results.add(self._private)
+        return Run(make_plan(resolve(self.spec), frame, self._private), frame)
+
+    def preview(
+        self,
+        data: Any,
+        *,
+        top: int | None = None,
+        rows: Sequence[int] | None = None,
+        where: str | None = None,
+        random: int | None = None,
+        seed: int | None = None,
+    ) -> Preview:
+        """Tries the top 3 rows, or those picked by position, SQL condition or chance."""
+        selection = Selection(top=top, rows=rows, where=where, random=random, seed=seed)
+        frame = adapt(data)
+        plan = make_plan(resolve(self.spec), frame, self._private, on_driver=True)
+        return run_preview(plan, frame, selection)
+
+    def predict(self, /, **inputs: Any) -> Any:
+        """The answer for one row, given by input names. Raises `RowError` if there is none."""
+        return self._predictor.predict(inputs)
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self.spec, self._private)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("A processor is immutable. Use replace() for a changed copy.")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Processor) and self.spec == other.spec
+
+    def __hash__(self) -> int:
+        return hash((self.spec.model, self.spec.prompt, self.spec.output))
+
+    def __getstate__(self) -> bytes:
+        # Plain pickle refuses lambdas and classes that were defined in a function.
+        return bytes(cloudpickle.dumps(self.spec))
+
+    def __setstate__(self, state: bytes) -> None:
+        self.__dict__.update(spec=cloudpickle.loads(state), _private=PrivateStore())
+
+    def __repr__(self) -> str:
+        shown = [name for name in self.spec.given() if Spec.model_fields[name].repr]
+        return f"Processor({', '.join(f'{name}={getattr(self.spec, name)!r}' for name in shown)})"

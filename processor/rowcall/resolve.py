@@ -1,0 +1,60 @@
+"""The part of planning that does not depend on the data: the version and the endpoint."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from rowcall.engine.transport import Channel
+from rowcall.models import Linked, linked_details, open_registry
+from rowcall.spec import ModelType, Spec
+from rowcall.targets import Target, reach
+from rowcall_connectors.endpoints import Endpoint
+from rowcall_connectors.errors import ConfigError
+
+if TYPE_CHECKING:
+    from rowcall_connectors.registry import ModelVersion, Registry
+
+
+@dataclass(frozen=True, repr=False)
+class Resolved:
+    spec: Spec
+    """With the stored details filled in."""
+    endpoint: Endpoint
+    registry: "Registry | None" = None
+    version: "ModelVersion | None" = None
+    linked_to: str | None = None
+
+    @property
+    def type(self) -> ModelType:
+        spec = self.spec
+        prompted = spec.prompt or spec.system or spec.saved_prompt
+        llm = prompted or self.endpoint.kind in ("gateway", "openai")
+        return spec.type or ("llm" if llm else "ml")
+
+    @cached_property
+    def reached(self) -> tuple[Target, Channel]:
+        target, channel = reach(self.endpoint, self.spec.params, self.registry)
+        if self.linked_to is not None and target.serves != self.linked_to:
+            raise ConfigError(
+                f"{self.version} was linked to an endpoint that served {self.linked_to}, but it "
+                f"now serves {target.serves}. If that is intended, link the version again."
+            )
+        return target, channel
+
+
+def resolve(spec: Spec) -> Resolved:
+    registry = version = None
+    linked = Linked()
+    if spec.model is not None or spec.registry is not None:
+        registry = open_registry(spec.registry)
+    if registry is not None and spec.model is not None:
+        version = registry.resolve(spec.model)
+        linked = linked_details(version)
+    filled = spec.filled_from(linked)
+    if filled.endpoint is None:
+        raise ConfigError(
+            f"{version} has no endpoint stored on it. Store one with rowcall.link or "
+            "`rowcall models link`, or give the processor an `endpoint`."
+        )
+    linked_to = linked.serves if spec.endpoint is None else None
+    return Resolved(filled, filled.endpoint, registry, version, linked_to)

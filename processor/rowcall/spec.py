@@ -1,0 +1,101 @@
+"""A processor's settings. Python keywords and the job file are this one schema."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator
+
+from rowcall.returns import parse_returns
+from rowcall_connectors.endpoints import Endpoint
+from rowcall_connectors.params import Params
+from rowcall_connectors.settings import Settings
+
+ModelType = Literal["llm", "ml", "embedding"]
+Columns = Annotated[
+    list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
+PathText = Annotated[
+    str, BeforeValidator(lambda value: getattr(value, "__fspath__", lambda: value)())
+]
+ReturnsSetting = Annotated[Any, WithJsonSchema({"type": ["array", "string", "object", "null"]})]
+
+
+class Limits(Settings):
+    """For the whole run, not for each task."""
+
+    max_error_rate: float = Field(0.1, ge=0, le=1)
+    """The share of failed rows past which the run stops, judged after 100 rows."""
+    timeout_s: float = Field(300, gt=0)
+    """Seconds allowed for one call."""
+    outage_s: float = Field(300, gt=0)
+    """Seconds without an answer after which the endpoint is given up."""
+    batch_rows: int | None = Field(None, ge=1)
+    """The most rows in one call, for endpoints that take several."""
+
+
+class Price(Settings):
+    """Per million tokens, in any one currency."""
+
+    input: float = Field(ge=0)
+    """The price of a million prompt tokens."""
+    output: float = Field(0, ge=0)
+    """The price of a million answer tokens."""
+
+    def of(self, input_tokens: float, output_tokens: float) -> float:
+        return (input_tokens * self.input + output_tokens * self.output) / 1e6
+
+
+class Details(Settings):
+    """The settings that can also be stored on a model version."""
+
+    type: ModelType | None = None
+    """What kind of model it is. Default: the stored type, else told from the other settings."""
+    endpoint: Endpoint | None = None
+    """Where the model is served. Default: the endpoint stored on the model version."""
+    system: str | None = None
+    """The system message, as a template."""
+    prompt: str | None = None
+    """The user message, as a template: each {name} is filled from a column."""
+    saved_prompt: str | None = None
+    """A bundled sample, or NAME, NAME/3 or NAME@alias in MLflow's prompt registry."""
+    returns: ReturnsSetting = None
+    """The output's type: labels, a Spark DDL string, a pydantic class or a JSON schema."""
+    params: Params = Field(default_factory=Params)
+    """Generation parameters."""
+    price: Price | None = None
+    """What tokens cost."""
+
+    @field_validator("returns")
+    @classmethod
+    def _check_returns(cls, returns: Any) -> Any:
+        if returns is not None:
+            parse_returns(returns)
+        return returns
+
+
+class Spec(Details):
+    model: str | None = None
+    """A registered model: NAME (the latest version), NAME/3 or NAME@alias."""
+    registry: PathText | None = Field(None, repr=False)
+    """The URI of the MLflow registry. Default: MLflow's own settings."""
+    inputs: dict[str, str] | list[str] = {}
+    """Placeholder or feature name -> column, or the columns in order. Default: the same name."""
+    when: str | None = None
+    """A boolean column. Only its true rows are sent."""
+    nulls: Literal["skip", "empty", "pass"] | None = None
+    """What a null input does: skip the row, send empty text, or pass the null on."""
+    output: str = Field("output", min_length=1)
+    """The new column. Its errors go in <output>_error."""
+    details: bool = False
+    """Whether to add <output>_details, with the version, tokens and time of each row."""
+    limits: Limits = Field(default_factory=Limits)
+    """Limits for the whole run."""
+    store: PathText | None = Field(None, repr=False)
+    """A file where answers outlive the process."""
+    key: Columns = []
+    """The columns that identify a row."""
+
+    def filled_from(self, stored: Details) -> "Spec":
+        """Stored details fill in whatever this spec leaves out."""
+        own = {name: value for name, value in self.given().items() if value is not None}
+        details = {name: getattr(stored, name) for name in Details.model_fields}
+        return Spec(**details | own | {"params": self.params.over(stored.params)})

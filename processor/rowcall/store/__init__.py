@@ -1,0 +1,1 @@
+"""Where answers are kept, so that each is paid for once."""

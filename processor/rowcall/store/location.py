@@ -1,0 +1,47 @@
+"""Says where a run's store is, in a form that can travel to executors."""
+
+import os
+import shutil
+import tempfile
+import uuid
+import weakref
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from rowcall_connectors.endpoints import public_url
+from rowcall_connectors.errors import ConfigError
+
+
+@dataclass(frozen=True, repr=False)
+class Location:
+    address: str
+    per_executor: bool = False
+    """Then `address` is a file name, and each executor has such a file of its own."""
+
+    def path(self) -> Path:
+        if not self.per_executor:
+            return Path(self.address)
+        # Spark removes its local directories when the application ends.
+        folder = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or tempfile.gettempdir()
+        return Path(folder, self.address)
+
+
+class PrivateStore:
+    """A processor's own store: a temporary file, made when first needed and removed with it."""
+
+    @cached_property
+    def on_this_machine(self) -> Location:
+        folder = tempfile.mkdtemp(prefix="rowcall-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return Location(str(Path(folder, "answers.db")))
+
+    @cached_property
+    def on_each_executor(self) -> Location:
+        return Location(f"rowcall-{uuid.uuid4().hex}.db", per_executor=True)
+
+
+def named_store(store: str) -> Location:
+    if "://" in store:
+        raise ConfigError(f"store: {public_url(store)} is not a path on this machine.")
+    return Location(str(Path(store).expanduser().resolve()))

@@ -1,0 +1,42 @@
+"""A run's shared record: its totals across tasks, and why it stopped."""
+
+import msgspec
+import sqlalchemy as sa
+
+from rowcall.store.database import runs
+from rowcall.tally import Tally
+
+_COUNTS = Tally.__struct_fields__
+
+
+class RunRecord(msgspec.Struct):
+    tally: Tally = msgspec.field(default_factory=Tally)
+    stopped_stage: str | None = None
+    """Spark retries a task that raised. Retries share its stage, and a later action does not."""
+    stop_reason: str | None = None
+
+
+def add_to_run(connection: sa.Connection, run: int, more: Tally) -> RunRecord:
+    values = ", ".join(str(int(count)) for count in msgspec.structs.astuple(more))
+    sums = ", ".join(f'"{name}" = {runs.name}."{name}" + excluded."{name}"' for name in _COUNTS)
+    names = ", ".join(f'"{name}"' for name in _COUNTS)
+    added = connection.exec_driver_sql(
+        f"INSERT INTO {runs.name} (id, {names}) VALUES ({run}, {values}) "
+        f"ON CONFLICT (id) DO UPDATE SET {sums} RETURNING {names}, stopped_stage, stop_reason"
+    )
+    *counts, stage, reason = added.one()
+    return RunRecord(Tally(*counts), stage, reason)
+
+
+def read_run(connection: sa.Connection, run: int) -> RunRecord:
+    row = connection.execute(runs.select().where(runs.c.id == run)).first()
+    if row is None:
+        return RunRecord()
+    _, *counts, stage, reason = row
+    return RunRecord(Tally(*counts), stage, reason)
+
+
+def record_stop(connection: sa.Connection, run: int, stage: str, reason: str) -> None:
+    connection.execute(
+        runs.update().where(runs.c.id == run).values(stopped_stage=stage, stop_reason=reason)
+    )

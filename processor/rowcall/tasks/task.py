@@ -1,0 +1,44 @@
+"""What the engine needs from a type of model."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import pyarrow as pa
+
+from rowcall_connectors.wire import Connector, Failure
+
+if TYPE_CHECKING:
+    from rowcall.store.answers import Answer
+
+
+class AskAgain(NamedTuple):
+    """The answer cannot be read."""
+
+    row: Any
+    """What to send instead, once."""
+    failure: Failure
+    """The row's error if this already was the second ask."""
+
+
+class Task(Protocol):
+    """Made on the driver and pickled to the tasks."""
+
+    connector: Connector
+    output_type: pa.DataType
+    stores: bool
+    """Whether answers go through the store. If not, rows stay in Arrow batches."""
+    samples: bool
+    """Whether identical requests should each get an answer of their own."""
+    keeps_truncated: bool
+    prompt_id: str | None
+    identity: Any
+    """JSON-like: everything besides the endpoint and the row that decides an answer."""
+
+    def prepare(self, inputs: pa.RecordBatch) -> tuple[Any, dict[int, Failure]]:
+        """The rows to send (a list if `stores`, else a batch), and why each other row is not."""
+
+    def read(self, row: Any, answer: "Answer") -> tuple[Any, Failure | None] | AskAgain:
+        """A stored answer's value. Called only if `stores`."""
+
+    def finish(self, values: Sequence[Any]) -> tuple[pa.Array, dict[int, Failure]]:
+        """The output column, and why a value does not fit it. None stays null."""
