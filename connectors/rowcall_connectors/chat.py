@@ -17,6 +17,8 @@ class Generation:
     """A strict JSON schema for the answer, for servers with structured output."""
     instruction: str | None = None
     """The same format in words, for the others."""
+    images: bool = False
+    """Whether the last message's content is a list of text and image parts."""
 
 
 def instructed(messages: list[Message], instruction: str | None) -> list[Message]:

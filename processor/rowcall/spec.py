@@ -79,6 +79,8 @@ class Spec(Details):
     """The URI of the MLflow registry. Default: MLflow's own settings."""
     inputs: dict[str, str] | list[str] = {}
     """Placeholder or feature name -> column, or the columns in order. Default: the same name."""
+    images: Columns = []
+    """Columns of image bytes or URLs, sent with the prompt."""
     when: str | None = None
     """A boolean column. Only its true rows are sent."""
     nulls: Literal["skip", "empty", "pass"] | None = None
