@@ -248,7 +248,7 @@ def draw_case(seed):
 
     median_s, sigma, slots = between(0.02, 30), rng.choice([0, 0.3, 0.7, 1.2]), between(1, 2000)
     mean_s = median_s * math.exp(sigma**2 / 2)
-    duration_s = mean_s * max(150 * max(1, 2 * sigma), 1000 / slots)
+    duration_s = max(20, mean_s * max(150 * max(1, 2 * sigma), 1000 / slots))
     settings = {"retry_after": rng.random() < 0.5, "reports_size": rng.random() < 0.8}
     kind = rng.choice(["queue", "queue", "refuse", "refuse", "fail", "quota", "quota"])
     if kind == "quota":

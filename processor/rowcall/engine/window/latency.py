@@ -9,8 +9,10 @@ TOLERANCE = 4.0
 JITTER_S = 0.015
 # The part of the timeout that a call may spend in a queue.
 QUEUE_SHARE = 0.2
-# So few calls are held back for the timeout's sake only.
-HARMLESS_CALLS = 48
+# So few calls are held back for the timeout's sake only: always, and until the averages are sound.
+HARMLESS_CALLS = 8
+OPENING_CALLS = 48
+# The answers that an average remembers, and the fewest that make a best latency.
 MEMORY = 32
 FEWEST_SAMPLES = 8
 
@@ -37,9 +39,9 @@ class LatencyGauge:
         self.samples += 1
         seconds = max(seconds, 1e-4)
         weight = 1 / min(self.samples, max(MEMORY, level / 4))
-        if seconds < self._timeout_s:
-            # An answer that nearly timed out cannot wait for an average to notice.
-            weight = max(weight, min(0.5, seconds / self._timeout_s))
+        if 0.6 < seconds / self._timeout_s < 1 or self.latency_s > self._timeout_s / 4:
+            # This near the timeout, a long memory would notice too late.
+            weight = max(weight, 0.3)
         self.latency_s *= (seconds / self.latency_s) ** weight
         self.level *= (level / self.level) ** weight
         if length:
@@ -50,7 +52,11 @@ class LatencyGauge:
 
     def bound(self, present: float, wanted: float) -> float:
         """The size that a window may take: `wanted`, unless that would make the queue too long."""
-        tolerated = max(self._tolerated_s() / self.latency_s, HARMLESS_CALLS / self.level)
+        tolerated_s = self._tolerated_s()
+        harmless = OPENING_CALLS if self.samples < MEMORY else HARMLESS_CALLS
+        # Shrink no further than it takes to learn whether shrinking helps.
+        least = max(harmless, 0.4 * self._level_without_queue)
+        tolerated = max(tolerated_s / self.latency_s, least / self.level)
         headroom = min(tolerated, self._safe_s() / self.latency_s)
         most = max(1.0, self.level * headroom)
         # While a window grows, the level of its answers lags; that is no reason to shrink it.
@@ -67,7 +73,7 @@ class LatencyGauge:
         tolerated_s = TOLERANCE * self._best_s * longer_answers + JITTER_S
         if self.latency_s <= tolerated_s:
             self._level_without_queue = self.level
-        elif self.level < self._level_without_queue / 2:
+        elif self.level < max(self._level_without_queue / 2, 1.1 * HARMLESS_CALLS):
             # Shrinking did not help, so the endpoint itself is slower now, or others fill it.
             tolerated_s = 1.1 * self.latency_s * math.sqrt(self.latency_s / tolerated_s)
             self._best_s, self._length_at_best = tolerated_s / TOLERANCE, self._length

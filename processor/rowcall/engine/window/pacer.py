@@ -3,24 +3,26 @@
 import math
 
 # The shortest span, in seconds and in calls, over which a rate is worth measuring.
-SPAN_S = 0.5
+SPAN_S = 0.35
 SPAN_CALLS = 5
-# What a refusal takes off the rate: at least a share and a few calls a second, at most a share.
-CUT = 0.02
-CUT_CALLS = 0.45
-DEEPEST_CUT = 0.2
-# The rate climbs by CLIMB * sqrt(rate) a second, so that tasks drift towards equal shares, and
-# ever faster after CALM_S without a refusal, so that a share left by another task is soon taken.
-CLIMB = 0.9
-CALM_S = 1.4
-CALM_CALLS = 18
-CALM_POWER = 3
-STEEPEST_CLIMB = 0.08
+# A refusal takes CUT of the rate and CUT_CALLS a second off it. Neither that nor a measurement
+# takes more than DEEPEST_CUT, except the first measurement, which corrects a guess.
+CUT = 0.03
+CUT_CALLS = 0.35
+DEEPEST_CUT = 0.25
+DEEPEST_FIRST_CUT = 0.7
+# The rate climbs by CLIMB * sqrt(rate) a second, so that tasks drift to equal shares. It also
+# surges with the square of the calm since the last refusal, so that a share that another task
+# leaves is soon taken. A unit of calm is CALM_S or CALM_CALLS, whichever takes longer.
+CLIMB = 1.2
+SURGE = 0.15
+CALM_S = 0.7
+CALM_CALLS = 10
 # Timers fire late; this much lost time is made up.
-CATCH_UP_S = 0.025
+CATCH_UP_S = 0.05
 # Refusals that come this many deviations above the usual level are about slots after all.
-SLOTS_SCORE = 0.8
-SCORE_WEIGHT = 0.2
+SLOTS_SCORE = 0.7
+SCORE_WEIGHT = 0.1
 
 
 class Pacer:
@@ -44,8 +46,8 @@ class Pacer:
         self._usual_level += (level - self._usual_level) / max(30, 2 * self._usual_level)
         if now - due < CATCH_UP_S:  # the rate, not a lack of work, held this call back
             self._calm += 1 / max(self.rate * CALM_S, CALM_CALLS)
-            climb = CLIMB * (1 + self._calm**CALM_POWER) / math.sqrt(self.rate)
-            self.rate += min(climb, STEEPEST_CLIMB * self.rate, 3)
+            climb = CLIMB / math.sqrt(self.rate) + SURGE * self._calm**2
+            self.rate += min(climb, self.rate / 10, 3)
         return max(due, now - CATCH_UP_S) + 1 / self.rate
 
     def refused(self) -> None:
@@ -58,7 +60,7 @@ class Pacer:
         self._slots_score += SCORE_WEIGHT * (deviations - self._slots_score)
         span_s = now - self._spent_at
         if span_s > SPAN_S and self._accepted >= SPAN_CALLS:
-            least = self.rate * (1 - DEEPEST_CUT) if self._measured else 0
+            least = self.rate * (1 - (DEEPEST_CUT if self._measured else DEEPEST_FIRST_CUT))
             self.rate = min(self.rate, max(self._accepted / span_s, least))
             self._measured, self._spent_at, self._accepted = True, now, 0
         self.rate *= 1 - min(DEEPEST_CUT, CUT + CUT_CALLS / self.rate)

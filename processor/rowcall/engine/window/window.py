@@ -7,31 +7,21 @@ from dataclasses import dataclass
 from rowcall.engine.window.latency import LatencyGauge
 from rowcall.engine.window.pacer import Pacer
 
-# Slots gained per answer: until the first refusal; while probing for one more slot (over the
-# square root of the size, so that tasks drift towards equal shares); once a probe has got through.
+# Slots gained per answer until the first refusal.
 OPENING_STEP = 6.0
-PROBING_STEP = 0.1
-CLAIMING_STEP = 1.0
-PROBE_SLOTS = 1.2
-PROBE_POWER = 8
-# The first pause, in gaps between calls; how it grows as refusals go on; and its bounds.
-PAUSE_GAPS = 3.0
-PAUSE_GROWTH = 2.2
-PACED_GAPS = 2.5
-SHORTEST_GAP_S = 0.005
+# Slots gained per round trip after it. The same for every task, so they drift to equal shares.
+PROBING_SLOTS = 0.38
+# The first pause, in usual gaps between calls; its growth while refusals go on; its longest.
+PAUSE_GAPS = 4.0
+PAUSE_GROWTH = 1.75
 LONGEST_PAUSE_S = 2.0
-REFILL = 1.5
-DROP = 0.9
-PEAK_S = 0.4
-# After refusing everything for this long, an endpoint is learnt afresh.
+# After refusing everything for this long, an endpoint's limit is sought afresh.
 CLOSED_S = 2.5
-RA_S = 0.7
-# After so long without a call, nothing learnt is trusted.
+# After this long without a call, nothing that was learnt is trusted.
 STALE_S = 15.0
-# Failures add 1 to the strain and calls take off FAILURE_SHARE, so random ones never add up.
-FAILURE_SHARE = 1 / 3
+# A failure adds 1 to the strain and a call takes off a third, so random failures do not add up.
+TOLERATED_FAILURES = 1 / 3
 SHEDDING_STRAIN = 8
-REST = 80
 
 
 @dataclass(slots=True)
@@ -69,7 +59,7 @@ class Window:
         self.resume()
 
     def resume(self) -> None:
-        """Begin another task, with what was learnt. A pause that was asked for still holds."""
+        """Begin another task with what was learnt. A pause that was asked for still holds."""
         self._has_answer = False
         self._strain = 0.0
 
@@ -86,14 +76,15 @@ class Window:
             self._forget()
         self.in_flight += 1
         self._place += 1
-        self._strain = max(-self._size / 4, self._strain - FAILURE_SHARE)
+        # A large window starts calls in bursts, whose failures come back in bursts too.
+        self._strain = max(-self._size / 4, self._strain - TOLERATED_FAILURES)
         if self.in_flight >= self.limit:
             self._full_at, self._refilling = now, False
         if self._pacer:
             self._next_start = self._pacer.start(self._next_start, now, self.in_flight)
         elif self._refilling:
             # One by one, so that an endpoint that is still full refuses one call, not all.
-            self._next_start = max(self._next_start, now - 0.002) + self._gap_s() / REFILL
+            self._next_start = max(self._next_start, now - 0.002) + self._gap_s() / 2
         return Ticket(now, self.in_flight, self._episode, self._place)
 
     def answered(self, ticket: Ticket, now: float, size: int | None) -> None:
@@ -101,7 +92,7 @@ class Window:
         self.released(ticket, now)
         self._has_answer = True
         self._gauge.add(now - ticket.started, ticket.level, size)
-        if ticket.episode == self._episode:
+        if ticket.started >= self._streak_began:
             self._streak = 0
         # Only a window that is the limit learns anything about its size.
         if self._full_at >= ticket.started and self.in_flight >= self.limit // 4:
@@ -114,7 +105,9 @@ class Window:
             self._pacer.refused()
         if self._ends_episode(ticket, now):
             self._choose_pace(ticket, now)
-        self._give_way(now)
+        if not self._pacer and not self._is_closed(now):
+            self._size = max(1.0, self._size - 1)
+        self._pause(now)
         if retry_after_s and self._heeds(retry_after_s, now):
             self._next_start = max(self._next_start, now + retry_after_s)
 
@@ -124,11 +117,14 @@ class Window:
             self._gauge.add(self._timeout_s, ticket.level, None)
             self._size = self._gauge.bound(self._size, self._size)
         self._strain = min(self._strain + 1, SHEDDING_STRAIN + 2)
-        if self._strain > SHEDDING_STRAIN:
-            self._ends_episode(ticket, now)
-            self._give_way(now)
-            # A probe costs many failures here, so probe seldom; but not so after an outage.
-            self._resting = REST + 3 * self._size if self._streak < 4 else 0
+        if self._strain <= SHEDDING_STRAIN:
+            return
+        # A longer streak is an outage, after which the size will be wanted again.
+        if self._ends_episode(ticket, now) and self._streak <= 2:
+            self._size = max(1.0, self._size - 1)
+        # A probe of an endpoint that sheds load costs many failures, so probe seldom.
+        self._resting = 20 + 8 * self._size if self._streak <= 3 else 0
+        self._pause(now)
 
     def released(self, ticket: Ticket, now: float) -> None:
         """The call ended and said nothing about capacity."""
@@ -136,21 +132,18 @@ class Window:
         self._active_at = now
 
     def _step(self) -> float:
+        """Slots to gain for one answer."""
         if self._resting > 0:
             self._resting -= 1
             return 0.0
         if self._gained == math.inf:
             return OPENING_STEP
         if self._pacer:
-            return CLAIMING_STEP
-        boldness = 1 + (self._gained / PROBE_SLOTS) ** PROBE_POWER
-        step = min(CLAIMING_STEP, boldness * PROBING_STEP / math.sqrt(self._size))
+            return 1.0
+        # Creep up to one more slot. If that is not refused there is room, so take it quickly.
+        step = min(1.0, (1 + self._gained**8) * PROBING_SLOTS / max(3, self._size))
         self._gained += step
         return step
-
-    def _gap_s(self) -> float:
-        """The usual time between two starts."""
-        return PACED_GAPS / self._pacer.rate if self._pacer else self._gauge.latency_s / self._size
 
     def _ends_episode(self, ticket: Ticket, now: float) -> bool:
         if ticket.episode != self._episode:
@@ -161,43 +154,47 @@ class Window:
             self._streak += 1
         else:
             self._streak, self._streak_began = 1, now
-            if not self._pacer:
+            if not self._pacer:  # give up the slots that were not in use
                 self._size = min(self._size, max(ticket.level + 1, 1.25 * self._gauge.level))
+        if self._is_closed(now):
+            self._pacer, self._gained = None, math.inf
         return True
 
+    def _is_closed(self, now: float) -> bool:
+        return self._streak > 3 and now - self._streak_began > CLOSED_S
+
     def _choose_pace(self, ticket: Ticket, now: float) -> None:
-        """Tell a quota from a lack of slots: only a quota refuses with far fewer in flight."""
+        """Tell a quota from a lack of slots: a quota goes on refusing with far fewer in flight."""
         first, level = self._streak == 1, ticket.level
+        peak, latency_s = self._peak_level, self._gauge.latency_s
         if self._pacer:
             if first:
                 self._pacer.slow_down(now, level)
             if self._pacer.is_mistaken:
                 self._pacer, self._peak_level, self._size = None, 0, min(self._size, level)
-            return
-        peak, latency_s = self._peak_level, self._gauge.latency_s
-        if level >= peak or (first and now - self._peak_at > latency_s + PEAK_S):
+        elif level >= peak or (first and now - self._peak_at > latency_s + 0.6):
             self._peak_level, self._peak_at = level, now
-        elif level <= peak - DROP * math.sqrt(peak) - 1 and self._gauge.samples:
+        elif level <= 0.8 * peak - 4 and self._gauge.samples and not self._is_closed(now):
             self._pacer = Pacer(peak / latency_s, level, self._streak_began)
 
-    def _give_way(self, now: float) -> None:
-        if self._streak > 3 and now - self._streak_began > CLOSED_S:
-            self._pacer, self._gained = None, math.inf
-        elif not self._pacer:
-            self._size = max(1.0, self._size - 1)
-        # One refusal costs only its slot: the calls that are still out keep the endpoint busy.
+    def _gap_s(self) -> float:
+        """The usual time between two starts, when the size is the limit."""
+        return self._gauge.latency_s / self._size
+
+    def _pause(self, now: float) -> None:
+        # A lone refusal costs only its slot: the calls that are still out keep the endpoint busy.
         if self._streak > 1 or self._pacer or not self.in_flight:
-            gaps = PAUSE_GAPS * PAUSE_GROWTH ** min(self._streak - 2, 20)
-            pause_s = min(LONGEST_PAUSE_S, gaps * max(SHORTEST_GAP_S, self._gap_s()))
+            # A quota needs time to fill up a little; a slot comes free with any answer.
+            gap_s = max(0.005, PAUSE_GAPS / self._pacer.rate if self._pacer else self._gap_s())
+            pause_s = gap_s * PAUSE_GAPS * PAUSE_GROWTH ** min(self._streak - 2, 20)
             # Tasks are refused together; they should not return together.
-            self._next_start = max(
-                self._next_start, now + pause_s * self._random.uniform(0.75, 1.25)
-            )
+            pause_s = min(pause_s, LONGEST_PAUSE_S) * self._random.uniform(0.75, 1.25)
+            self._next_start = max(self._next_start, now + pause_s)
         self._refilling = self.in_flight < self.limit
 
     def _heeds(self, retry_after_s: float, now: float) -> bool:
         """Retry-After stops the whole task, so it counts only when nothing gets through."""
         if not self._has_answer and not self.in_flight:
             return True
-        # "1" is the least that the header can say, and is usually far too long.
-        return self._streak > 2 and (retry_after_s != 1 or now - self._streak_began > RA_S)
+        # 1 is the least that the header can say in whole seconds, and is usually far too long.
+        return self._streak > 2 and (retry_after_s != 1 or now - self._streak_began > 0.7)
