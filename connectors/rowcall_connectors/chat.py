@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from rowcall_connectors.errors import ConfigError
 from rowcall_connectors.params import Params
 from rowcall_connectors.wire import Connector
 
@@ -19,6 +20,11 @@ class Generation:
     """The same format in words, for the others."""
     images: bool = False
     """Whether the last message's content is a list of text and image parts."""
+
+
+def check_text_only(generation: Generation, target: str) -> None:
+    if generation.images:
+        raise ConfigError(f"images: {target} takes only text. Use an endpoint that takes images.")
 
 
 def instructed(messages: list[Message], instruction: str | None) -> list[Message]:

@@ -97,7 +97,22 @@ class OpenAI(HttpEndpoint):
     """The model's name on that server. May be left out if it serves only one."""
 
 
-_KINDS: dict[str, type[Settings]] = {"gateway": Gateway, "openai": OpenAI}
+class Function(Settings):
+    """A Python function, sync or async, called for each row with the inputs as keywords."""
+
+    kind: Literal["function"] = "function"
+    function: str | SkipJsonSchema[Callable[..., Any]]
+    """A callable, or `module:name`."""
+
+    @field_validator("function", mode="before")
+    @classmethod
+    def _check_function(cls, function: Any) -> Any:
+        if not (callable(function) or re.fullmatch(r"[\w.]+:[\w.]+", str(function))):
+            raise ValueError("Must be a callable, or text of the form module:name.")
+        return function
+
+
+_KINDS: dict[str, type[Settings]] = {"gateway": Gateway, "openai": OpenAI, "function": Function}
 
 
 def _by_kind(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
@@ -113,7 +128,7 @@ def _by_kind(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
     return _KINDS[kind].model_validate(value)
 
 
-Endpoint = Annotated[Gateway | OpenAI, WrapValidator(_by_kind)]
+Endpoint = Annotated[Gateway | OpenAI | Function, WrapValidator(_by_kind)]
 
 
 def public_url(url: str) -> str:

@@ -5,13 +5,14 @@ from rowcall.preview.preview import Preview
 from rowcall.processor import Processor
 from rowcall.run import Run
 from rowcall.spec import Limits, Price, Spec
-from rowcall_connectors.endpoints import Gateway, OpenAI
+from rowcall_connectors.endpoints import Function, Gateway, OpenAI
 from rowcall_connectors.errors import ConfigError, EndpointError, RowcallError, RowError, StoreError
 from rowcall_connectors.params import Params
 
 __all__ = [
     "ConfigError",
     "EndpointError",
+    "Function",
     "Gateway",
     "Limits",
     "ModelInfo",

@@ -23,12 +23,16 @@ class Predictor:
             spec.replace(inputs={}, when=None, key=[], details=False, output=unused_name)
         )
         self._private = private
+        self._listed = list(spec.inputs)
 
     def predict(self, inputs: dict[str, Any]) -> Any:
         from rowcall.adapters.pandas import to_array
 
         row = pa.table({name: to_array([value], name) for name, value in inputs.items()})
-        plan = make_plan(self._resolved, adapt(row), self._private)
+        # Where nothing else names a model's inputs, `inputs` gives their names and their order.
+        listed = self._listed if inputs.keys() >= set(self._listed) else []
+        resolved = self._resolved.with_inputs({name: name for name in listed})
+        plan = make_plan(resolved, adapt(row), self._private)
         columns = [row.column(column.position).chunk(0) for column in plan.columns]
         rows = plan.rows(columns, pa.array([uuid.uuid4().hex]) if plan.task.samples else None)
         value, error = answer_all(plan, rows).to_pylist(maps_as_pydicts="lossy")[0].values()

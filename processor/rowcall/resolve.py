@@ -1,6 +1,6 @@
 """The part of planning that does not depend on the data: the version and the endpoint."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -40,6 +40,12 @@ class Resolved:
                 f"now serves {target.serves}. If that is intended, link the version again."
             )
         return target, channel
+
+    def with_inputs(self, inputs: dict[str, str]) -> "Resolved":
+        """The same version and endpoint, with neither asked again."""
+        changed = replace(self, spec=self.spec.replace(inputs=inputs))
+        changed.__dict__["reached"] = self.reached
+        return changed
 
 
 def resolve(spec: Spec) -> Resolved:

@@ -91,6 +91,8 @@ class LlmTask:
         return list(map(list, zip(*messages, strict=True))), skipped
 
     def read(self, row: list[Message], answer: "Answer") -> tuple[Any, Failure | None] | AskAgain:
+        if answer.value is None:  # a function's own null
+            return None, None
         text: str = answer.value
         cut_off = answer.finish_reason == "length"
         if self.returns.is_text:

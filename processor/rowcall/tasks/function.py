@@ -1,0 +1,87 @@
+"""A Python function without a prompt: columns go in as keywords, and its result is checked."""
+
+import typing
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+from pydantic import PydanticUserError, TypeAdapter
+
+from rowcall.columns import Column, Schema
+from rowcall.returns import Returns, parse_returns
+from rowcall.spec import Spec
+from rowcall.tasks.features import match_features, with_nulls_handled, without
+from rowcall_connectors.errors import ConfigError
+from rowcall_connectors.function import FunctionConnector, FunctionTarget, Keywords
+from rowcall_connectors.wire import Failure
+
+if TYPE_CHECKING:
+    from rowcall.store.answers import Answer
+
+# These give each row a call of its own, so they have an effect whatever the function takes.
+_SAMPLING = ("temperature", "do_sample")
+
+
+def plan_function(
+    spec: Spec, target: FunctionTarget, frame: Schema
+) -> tuple[dict[str, Column], "FunctionTask"]:
+    settings = target.settings(spec.params)
+    if dropped := [name for name in spec.params.wanted() if name not in (*settings, *_SAMPLING)]:
+        raise ConfigError(f"params: {target.name} has no parameter {dropped[0]!r}.")
+    parameters = target.parameters
+    names = [name for name in parameters.named if name not in settings]
+    optional = set(names) - set(parameters.required)
+    if parameters.takes_any and isinstance(spec.inputs, list):
+        names = [name for name in names if name not in optional]
+        names += spec.inputs[len(names) :]
+    elif parameters.takes_any:
+        names = list(dict.fromkeys([*names, *(spec.inputs or ([] if names else frame.names))]))
+    inputs = match_features(names, optional, spec.inputs, frame)
+    if not inputs:
+        raise ConfigError(f"{target.name} takes no column, so every row would get the same answer.")
+    return inputs, FunctionTask(spec, target, settings, inputs)
+
+
+class FunctionTask:
+    stores = True
+    keeps_truncated = False
+    prompt_id: str | None = None
+
+    def __init__(
+        self, spec: Spec, target: FunctionTarget, settings: Keywords, inputs: dict[str, Column]
+    ) -> None:
+        self._nulls = spec.nulls
+        self._returns = _annotated(target) if spec.returns is None else parse_returns(spec.returns)
+        advice = "State its type with `returns`." if spec.returns is None else ""
+        self.connector = FunctionConnector(target.name, settings, self._returns.check, advice)
+        self.output_type = self._returns.arrow_type
+        self.samples = spec.params.samples
+        # The types, because a date and its text look alike in a key.
+        types = [str(column.type).replace("large_", "") for column in inputs.values()]
+        self.identity = ["function", settings, types, repr(self._returns.shape)]
+
+    def prepare(self, inputs: pa.RecordBatch) -> tuple[list[Keywords], dict[int, Failure]]:
+        inputs, skipped = with_nulls_handled(inputs, self._nulls)
+        return without(inputs, skipped).to_pylist(maps_as_pydicts="lossy"), skipped
+
+    def read(self, row: Keywords, answer: "Answer") -> tuple[Any, None]:
+        return answer.value, None
+
+    def finish(self, values: Sequence[Any]) -> tuple[pa.Array, dict[int, Failure]]:
+        return self._returns.to_arrow(values), {}
+
+
+def _annotated(target: FunctionTarget) -> Returns:
+    """The type in the function's return annotation, or text if it has none."""
+    annotation = getattr(target.function, "__annotations__", {}).get("return")
+    if annotation is None:
+        return parse_returns("string")
+    try:
+        if isinstance(annotation, str):
+            annotation = typing.get_type_hints(target.function)["return"]
+        return parse_returns(TypeAdapter(annotation).json_schema())
+    except (NameError, ValueError, PydanticUserError):
+        raise ConfigError(
+            f"The return annotation of {target.name} does not make a column type. "
+            "State the type with `returns`."
+        ) from None
