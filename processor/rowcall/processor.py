@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from os import PathLike
 from typing import Any, TypeVar
 
 import cloudpickle
 
 from rowcall.adapters import adapt
+from rowcall.jobfile import only_processor
 from rowcall.planner import make_plan
 from rowcall.predict import Predictor
 from rowcall.preview.preview import Preview, run_preview
@@ -38,6 +40,12 @@ class Processor:
         if spec.model is None and spec.endpoint is None:
             raise ConfigError("A processor needs a registered `model`, an `endpoint`, or both.")
         self.__dict__.update(spec=spec, _private=PrivateStore())
+
+    @classmethod
+    def from_file(cls, job: str | PathLike[str]) -> "Processor":
+        """The processor of a job file. Its source and sink play no part."""
+        with only_processor(job) as settings:
+            return cls(**settings)
 
     @property
     def placeholders(self) -> list[str]:
