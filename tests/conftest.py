@@ -9,7 +9,7 @@ from rowcall_jobs.demo import servers
 from rowcall_jobs.demo.process import NO_TELEMETRY
 
 os.environ.update(NO_TELEMETRY)
-pytest_plugins = ["tests.support.fake_llm", "tests.support.frames"]
+pytest_plugins = ["tests.support.fake_llm", "tests.support.frames", "tests.support.stores"]
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,113 @@
+"""The store, on each database: what is paid for once stays paid for."""
+
+import asyncio
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pandas as pd
+import pytest
+
+from rowcall import Processor, StoreError
+from rowcall.store.answers import Answer, Answers
+from rowcall.store.database import Database, format_table
+from rowcall.store.location import named_store
+from tests.support.fake_llm import error
+
+FRAME = pd.DataFrame({"n": range(50)})
+
+
+@pytest.fixture
+def database(store):
+    with closing(Database(named_store(store))) as opened:
+        yield opened
+
+
+def processor(llm, store, **settings):
+    return Processor(**{"endpoint": llm.endpoint, "prompt": "{n}", "store": store} | settings)
+
+
+def test_a_new_processor_reuses_only_what_is_the_same(llm, store):
+    first = processor(llm, store)(FRAME)
+    same = processor(llm, store, output="other", endpoint=llm.endpoint | {"token": "new"})(FRAME)
+    assert list(same.other) == list(first.output)
+    assert len(llm.calls) == 50
+    changes = [
+        {"prompt": "{n}?"},
+        {"system": "Be brief."},
+        {"params": {"max_new_tokens": 5}},
+        {"endpoint": llm.endpoint | {"name": "other"}},
+    ]
+    for runs, change in enumerate(changes, start=2):
+        processor(llm, store, **change)(FRAME)
+        assert len(llm.calls) == 50 * runs
+
+
+def test_the_next_run_retries_only_the_failures(llm, store):
+    llm.reply = lambda call: error(400) if call.prompt == "7" and call.attempt == 1 else "ok"
+    assert processor(llm, store)(FRAME).output_error.count() == 1
+    assert processor(llm, store)(FRAME).output_error.count() == 0
+    assert len(llm.calls) == 51
+
+
+def test_runs_at_the_same_time_share_their_calls(llm, store):
+    async def reply(call):
+        await asyncio.sleep(0.05)
+        return f"{call.prompt} #{call.attempt}"
+
+    llm.reply = reply
+    with ThreadPoolExecutor(4) as pool:
+        frames = list(pool.map(lambda _: processor(llm, store)(FRAME), range(4)))
+    assert all(list(frame.output) == [f"{n} #1" for n in range(50)] for frame in frames)
+    assert len(llm.calls) == 50
+
+
+def test_after_a_kill_only_unfinished_rows_are_sent(llm, store):
+    async def hang_from_half_way(call):
+        await asyncio.sleep(0 if int(call.prompt) < 200 else 60)
+        return f"re: {call.prompt}"
+
+    llm.reply = hang_from_half_way
+    program = (
+        "import pyarrow, rowcall\n"
+        f"rowcall.Processor(endpoint={llm.endpoint}, prompt='{{n}}', store={store!r})"
+        "(pyarrow.table({'n': range(400)}))"
+    )
+    with subprocess.Popen([sys.executable, "-c", program]) as process:
+        while sum(llm.paid.values()) < 200 and process.poll() is None:
+            time.sleep(0.05)
+        time.sleep(1)
+        process.kill()
+    llm.reply = lambda call: f"re: {call.prompt}"
+    frame = processor(llm, store)(pd.DataFrame({"n": range(400)}))
+    assert list(frame.output) == [f"re: {n}" for n in range(400)]
+    assert set(llm.paid.values()) == {1}
+
+
+def test_the_first_writer_wins(database):
+    slow, quick = Answers(database, run=1), Answers(database, run=1)
+    assert slow.claim([b"k"]) == {}
+    # The claim was never renewed, so it has lapsed.
+    assert quick.claim([b"k"]) == {}
+    with database.transaction() as connection:
+        quick.commit(connection, {b"k": Answer("first")})
+        winners = slow.commit(connection, {b"k": Answer("second"), b"other": Answer("own")})
+    assert winners == {b"k": Answer("first"), b"other": Answer("own")}
+
+
+def test_a_store_of_a_newer_format_is_refused(llm, store, database):
+    with database.transaction() as connection:
+        connection.execute(format_table.update().values(version=99))
+    with pytest.raises(StoreError, match="newer rowcall"):
+        processor(llm, store)(FRAME)
+    assert not llm.calls
+
+
+def test_a_file_that_is_no_store_is_left_alone(llm, tmp_path):
+    path = tmp_path / "reviews.csv"
+    path.write_text("review\ngood\n" * 50)
+    with pytest.raises(StoreError, match=r"reviews\.csv.*not a database"):
+        processor(llm, path)(FRAME)
+    assert path.read_text() == "review\ngood\n" * 50

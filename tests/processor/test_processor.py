@@ -1,0 +1,46 @@
+import pickle
+import subprocess
+import sys
+
+import pytest
+
+from rowcall import ConfigError, Gateway, Limits, Params, Processor
+
+ENDPOINT = {"kind": "gateway", "url": "http://127.0.0.1:1", "route": "chat"}
+
+
+def test_it_is_built_without_io_and_is_a_value():
+    processor = Processor(
+        model="m@a", endpoint=ENDPOINT, system="{tone}", prompt="{a} {tone}", params={"seed": 1}
+    )
+    assert processor.placeholders == ["tone", "a"]
+    assert pickle.loads(pickle.dumps(processor)) == processor
+    assert processor.replace(endpoint=Gateway(**ENDPOINT), params=Params(seed=1)) == processor
+    assert processor.replace(limits=Limits(timeout_s=5)).spec.limits.timeout_s == 5
+    assert processor.spec.limits.timeout_s == 300
+    with pytest.raises(AttributeError, match="immutable"):
+        processor.spec = None
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({}, "needs a registered `model`, an `endpoint`"),
+        ({"model": "m", "promt": "x"}, "promt: No such setting. Did you mean 'prompt'"),
+        ({"model": "m", "limits": {"timeout": 1}}, "limits.timeout: .*'timeout_s'"),
+        ({"model": "m", "params": {"temperature": -1}}, "params.temperature: .*greater"),
+        ({"model": "m", "returns": "strng"}, "returns: .*string"),
+        ({"endpoint": "http://127.0.0.1"}, "endpoint: Must be a mapping with a kind"),
+        ({"endpoint": ENDPOINT | {"kind": "gatway"}}, "Did you mean 'gateway'"),
+        ({"endpoint": ENDPOINT | {"url": "localhost:5000"}}, "endpoint.url: Must start with http"),
+        ({"endpoint": {"kind": "gateway", "url": "http://a"}}, "endpoint.route: Field required"),
+    ],
+)
+def test_wrong_settings_are_named(settings, message):
+    with pytest.raises(ConfigError, match=message):
+        Processor(**settings)
+
+
+def test_what_executors_import_is_light():
+    check = "import sys, rowcall.engine.stream; assert not {'mlflow', 'pyspark'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", check], check=True)
