@@ -14,6 +14,8 @@ from pathlib import Path
 
 import requests
 
+from rowcall_connectors.errors import RowcallError
+
 HOST = "127.0.0.1"
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "1"}
 
@@ -25,7 +27,7 @@ _LOG_TAIL_LINES = 15
 _STOP_WITH_PARENT = 'exec 3<&0; (read -r _ <&3; kill -TERM 0) & exec "$@" </dev/null 3<&-'
 
 
-class ServerError(RuntimeError):
+class ServerError(RowcallError):
     """A local server did not start, or refused its set-up."""
 
 
@@ -101,7 +103,8 @@ def local_environment() -> dict[str, str]:
     no_proxy = ",".join(filter(None, [env.get("no_proxy") or env.get("NO_PROXY"), HOST]))
     # `mlflow models serve` looks for uvicorn on PATH, and the virtualenv may not be active.
     path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
-    return {**env, **NO_TELEMETRY, "no_proxy": no_proxy, "NO_PROXY": no_proxy, "PATH": path}
+    local = {"no_proxy": no_proxy, "NO_PROXY": no_proxy, "PATH": path, "SPARK_LOCAL_IP": HOST}
+    return env | NO_TELEMETRY | local
 
 
 def direct_session() -> requests.Session:

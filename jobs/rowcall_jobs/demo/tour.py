@@ -1,0 +1,93 @@
+"""The demo's steps: start the servers, register and link the model, preview, run and show."""
+
+import os
+import shlex
+import signal
+import sysconfig
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from unittest.mock import patch
+
+from rich.console import Console
+
+import rowcall
+from rowcall_jobs import cli
+from rowcall_jobs.cli import output
+from rowcall_jobs.demo import servers
+from rowcall_jobs.demo.folder import JOB, LOGS, prepare_folder
+from rowcall_jobs.demo.process import local_environment
+from rowcall_jobs.demo.results import show_results
+
+_MODEL = "review-llm"
+_ALIAS = "champion"
+_ROUTE = "small-llm"
+
+
+def run_tour(folder: Path, *, keep: bool) -> int:
+    """Run the demo in `folder`, and return the exit status."""
+    console = output.console()
+    console.soft_wrap = True  # A command that is broken across lines cannot be pasted.
+    prepare_folder(folder)
+    with _registry(folder / LOGS, console) as registry:
+        status = _preview_and_run(folder / JOB, console)
+        # A mistake in the job file is worth staying up for; an interrupt is not.
+        if keep and status != cli.STOPPED:
+            _wait_for_ctrl_c(folder / JOB, registry, console)
+    console.print("\nThe servers are stopped.")
+    if not keep:
+        console.print(f"Edit {folder / JOB} and run the demo again; --keep leaves them up.")
+    return status
+
+
+@contextmanager
+def _registry(logs: Path, console: Console) -> Iterator[str]:
+    """Serve a registry whose model is linked to a live gateway route, and yield its URL."""
+    console.print(f"1. Starting MLflow and {servers.SMALL_LLM}", style="bold")
+    console.print(f"The first run downloads the model (700 MB). Server logs are in {logs}.")
+    with (
+        tempfile.TemporaryDirectory(prefix="rowcall-demo-") as state,
+        servers.mlflow_server(Path(state), log=logs / "mlflow.log") as mlflow,
+        servers.llm_server(log=logs / "llm.log") as llm,
+        patch.dict(
+            os.environ, {**local_environment(), "MLFLOW_TRACKING_URI": mlflow.url}, clear=True
+        ),
+    ):
+        mlflow.add_route(_ROUTE, llm.url, llm.name)
+
+        console.print(f"\n2. Registering {_MODEL}", style="bold")
+        version = mlflow.register(_MODEL)
+        endpoint = {"kind": "gateway", "url": mlflow.url, "route": _ROUTE}
+        rowcall.link(f"{_MODEL}/{version}", registry=mlflow.url, type="llm", endpoint=endpoint)
+        mlflow.set_alias(_MODEL, _ALIAS, version)
+        console.print(f"{_MODEL}@{_ALIAS} is version {version}, linked to the route {_ROUTE}.")
+        yield mlflow.url
+
+
+def _preview_and_run(job: Path, console: Console) -> int:
+    console.print(f"\n3. rowcall preview {shlex.quote(str(job))}", style="bold")
+    if status := cli.main(["preview", str(job)]):
+        return status
+    console.print(f"\n4. rowcall run {shlex.quote(str(job))}", style="bold")
+    if status := cli.main(["run", str(job)]):
+        return status
+    show_results(job, console)
+    return 0
+
+
+def _wait_for_ctrl_c(job: Path, registry: str, console: Console) -> None:
+    # The full path, since `make demo` activates no virtualenv.
+    command = shlex.quote(str(Path(sysconfig.get_path("scripts"), "rowcall")))
+    job_path = shlex.quote(str(job.resolve()))
+    # Spark has replaced the handler with one that fails once its session has stopped.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        console.print(f"\nMLflow's UI is at {registry}. In another terminal, try:\n")
+        console.print(f"  export MLFLOW_TRACKING_URI={registry}")
+        console.print(f"  {command} models show {_MODEL}@{_ALIAS}")
+        console.print(f"  {command} preview {job_path} --random 5")
+        console.print(f"  {command} run {job_path}")
+        console.print("\nCtrl-C stops the servers.")
+        threading.Event().wait()
