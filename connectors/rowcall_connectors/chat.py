@@ -19,7 +19,7 @@ class Generation:
     instruction: str | None = None
     """The same format in words, for the others."""
     images: bool = False
-    """Whether the last message's content is a list of text and image parts."""
+    """Whether a user message's content may be a list of text and image parts."""
 
 
 def check_text_only(generation: Generation, target: str) -> None:
@@ -37,6 +37,11 @@ def instructed(messages: list[Message], instruction: str | None) -> list[Message
         {"role": "system", "content": f"{messages[0]['content']}\n\n{instruction}"},
         *messages[1:],
     ]
+
+
+def with_images(message: Message, urls: list[str]) -> Message:
+    images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    return message | {"content": [*images, {"type": "text", "text": message["content"]}]}
 
 
 def as_one_text(messages: list[Message]) -> str:

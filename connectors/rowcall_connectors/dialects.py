@@ -19,11 +19,13 @@ class Dialect:
     """What errors call it."""
     names: Mapping[str, str]
     """Parameter -> field of the request. A parameter that is missing here is refused."""
-    structured: Literal["yes", "no", "unknown"] = "no"
-    """Whether it obeys a JSON schema in `response_format`."""
+    structured: Literal["yes", "blindly", "no", "unknown"] = "no"
+    """Whether it obeys a JSON schema in `response_format`; `blindly` if the model never sees it."""
     finish: Callable[[Fields], Fields] = dict
     """What a change of name cannot express."""
     max_temperature: float = float("inf")
+    images: Literal["yes", "inline", "no"] = "yes"
+    """`inline`: it takes an image's bytes, but puts a note in the prompt in place of a URL."""
 
     def renaming(self, **names: str) -> "Dialect":
         return replace(self, names={**self.names, **names})
@@ -96,13 +98,14 @@ OPENAI = Dialect(
     "OpenAI", _USUAL | {"max_new_tokens": "max_completion_tokens"}, "yes", max_temperature=2
 )
 AZURE = Dialect("Azure OpenAI", _USUAL, "yes", max_temperature=2)
-VLLM = Dialect("vLLM", _USUAL | _PENALTY | {"num_beams": "n"}, "yes", _vllm_beams)
-LLAMA_CPP = Dialect("llama.cpp", _USUAL | {"repetition_penalty": "repeat_penalty"}, "yes")
-OLLAMA = Dialect("Ollama's OpenAI route", _USUAL, "yes")
+VLLM = Dialect("vLLM", _USUAL | _PENALTY | {"num_beams": "n"}, "blindly", _vllm_beams)
+LLAMA_CPP = Dialect("llama.cpp", _USUAL | {"repetition_penalty": "repeat_penalty"}, "blindly")
+OLLAMA = Dialect("Ollama's OpenAI route", _USUAL, "blindly")
 TGI = Dialect("TGI", _USUAL | {"repetition_penalty": "presence_penalty"}, finish=_tgi_penalty)
 TRANSFORMERS = Dialect(
     "transformers serve", _USUAL | _PENALTY | _same("num_beams"), finish=_transformers_config
 )
+_BEDROCK = Dialect("the gateway's Bedrock provider", _BASIC, images="no")
 
 TGI_PROVIDER = "huggingface-text-generation-inference"
 SERVING_PROVIDER = "mlflow-model-serving"
@@ -112,16 +115,16 @@ _PROVIDERS = {
     "litellm": COMPATIBLE,
     "azure": AZURE,
     "ollama": OLLAMA,
-    "anthropic": Dialect("Anthropic", _BASIC, "unknown"),
-    "gemini": Dialect("the gateway's Gemini provider", _BASIC, "yes"),
-    "vertex_ai": Dialect("the gateway's Vertex AI provider", _BASIC, "unknown"),
-    "bedrock": Dialect("the gateway's Bedrock provider", _BASIC),
-    "amazon-bedrock": Dialect("the gateway's Bedrock provider", _BASIC),
+    "anthropic": Dialect("Anthropic", _BASIC, "unknown", images="inline"),
+    "gemini": Dialect("the gateway's Gemini provider", _BASIC, "yes", images="inline"),
+    "vertex_ai": Dialect("the gateway's Vertex AI provider", _BASIC, "unknown", images="inline"),
+    "bedrock": _BEDROCK,
+    "amazon-bedrock": _BEDROCK,
     TGI_PROVIDER: Dialect(
         "TGI", _USUAL | _PENALTY | _same("do_sample"), finish=_tgi_route_temperature
     ),
     SERVING_PROVIDER: Dialect(
-        "a scoring server", _USUAL | _PENALTY | _same("do_sample", "num_beams")
+        "a scoring server", _USUAL | _PENALTY | _same("do_sample", "num_beams"), images="no"
     ),
 }
 

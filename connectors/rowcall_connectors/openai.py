@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from rowcall_connectors import dialects
-from rowcall_connectors.chat import Generation, Message, as_one_text, instructed
+from rowcall_connectors.chat import Generation, Message, as_one_text, check_text_only, instructed
 from rowcall_connectors.status import failure_of, message_of
 from rowcall_connectors.wire import Failure, Reply, Request, Response
 
@@ -66,6 +66,11 @@ class ChatConnector:
         self._generation = generation
         self._model = model
         self._form = form
+        self.inline_images_only = dialect.images == "inline"
+        if form != "chat" or dialect.images == "no":
+            check_text_only(
+                generation, "a completions route" if form == "completions" else dialect.server
+            )
         self._speak(dialect if form == "chat" else replace(dialect, structured="no"))
 
     def encode(self, rows: list[list[Message]]) -> Request:
@@ -97,7 +102,7 @@ class ChatConnector:
             self._fields.setdefault(
                 "response_format", {"type": "json_schema", "json_schema": schema}
             )
-        # A server of unknown make may ignore the schema in silence, so it is told both ways.
+        # Most servers only constrain decoding by the schema, and some ignore it in silence.
         self._instruction = None if structured == "yes" else generation.instruction
         self._dialect = dialect
 

@@ -22,7 +22,7 @@ from rowcall_connectors.errors import ConfigError, EndpointError, hint
 from rowcall_connectors.status import shorten
 
 _MODEL = re.compile(r"(?:models:/)?(?P<name>[^/@]+)(?:/(?P<version>[^/@]+)|@(?P<alias>[^/@]+))?")
-_NOT_FOUND = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE", "NOT_FOUND")
+NOT_FOUND = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE", "NOT_FOUND")
 # Left to itself, the client retries a dead registry for about four minutes.
 _CLIENT_DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
@@ -71,14 +71,14 @@ class Registry:
                 if version.isdecimal():
                     return _version(self.client.get_model_version(name, version))
             except MlflowException as error:
-                if error.error_code not in _NOT_FOUND:
+                if error.error_code not in NOT_FOUND:
                     raise
             raise ConfigError(self._explain_missing(name, version, alias))
 
     def models(self) -> dict[str, dict[str, str]]:
         """Each registered model's aliases, and the version that each points to."""
         with self.talking():
-            found = _every_page(self.client.search_registered_models)
+            found = every_page(self.client.search_registered_models)
         return {
             model.name: {alias: str(version) for alias, version in model.aliases.items()}
             for model in found
@@ -88,7 +88,7 @@ class Registry:
         """Newest first."""
         quote = '"' if "'" in name else "'"
         with self.talking():
-            found = _every_page(self.client.search_model_versions, f"name={quote}{name}{quote}")
+            found = every_page(self.client.search_model_versions, f"name={quote}{name}{quote}")
         return sorted((str(version.version) for version in found), key=int, reverse=True)
 
     def set_tag(self, version: ModelVersion, key: str, value: str) -> None:
@@ -154,8 +154,12 @@ class Registry:
         return f"The model {name!r} has no versions yet."
 
 
+def is_configured() -> bool:
+    return bool(mlflow.is_tracking_uri_set() or _get_registry_uri_from_context())
+
+
 def _configured_uri() -> str:
-    if mlflow.is_tracking_uri_set() or _get_registry_uri_from_context():
+    if is_configured():
         return str(mlflow.get_registry_uri())
     raise ConfigError(
         "No MLflow registry is configured. Set `registry` to its URI, or set MLFLOW_TRACKING_URI."
@@ -168,7 +172,7 @@ def _version(found: Any) -> ModelVersion:
     )
 
 
-def _every_page(search: Any, *arguments: Any) -> list[Any]:
+def every_page(search: Any, *arguments: Any) -> list[Any]:
     page = search(*arguments)
     found = list(page)
     while page.token:

@@ -28,7 +28,7 @@ class Response(msgspec.Struct, gc=False):
 
 class Reply(msgspec.Struct, gc=False):
     values: Sequence[Any]
-    """One raw result for each row sent, in order."""
+    """One raw result for each row sent, in order. If the task stores, it may be a Failure."""
     finish_reason: str | None = None
     served_model: str | None = None
     input_tokens: int | None = None

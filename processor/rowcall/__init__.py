@@ -1,5 +1,6 @@
 """Run a registered model over every row of a Spark or pandas DataFrame."""
 
+from rowcall import prompts
 from rowcall.models import ModelInfo, describe, link, list_models
 from rowcall.preview.preview import Preview
 from rowcall.processor import Processor
@@ -29,4 +30,5 @@ __all__ = [
     "describe",
     "link",
     "list_models",
+    "prompts",
 ]

@@ -13,11 +13,12 @@ from rowcall.planner import make_plan
 from rowcall.predict import Predictor
 from rowcall.preview.preview import Preview, run_preview
 from rowcall.preview.selection import Selection
+from rowcall.prompts.defaults import known_conversation
+from rowcall.prompts.saved import placeholders_of
 from rowcall.resolve import resolve
 from rowcall.run import Run
 from rowcall.spec import Spec
 from rowcall.store.location import PrivateStore
-from rowcall.tasks.llm import conversation_of, placeholders_of
 from rowcall_connectors.errors import ConfigError
 
 FrameT = TypeVar("FrameT")
@@ -49,8 +50,8 @@ class Processor:
 
     @property
     def placeholders(self) -> list[str]:
-        """The names in this processor's own templates, in order."""
-        return placeholders_of(conversation_of(self.spec))
+        """The names in this processor's own templates or its bundled sample, in order."""
+        return placeholders_of(known_conversation(self.spec))
 
     def replace(self, **changes: Any) -> "Processor":
         """A changed copy. It shares this one's answers, so unchanged requests stay paid for."""

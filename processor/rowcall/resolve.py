@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 from rowcall.engine.transport import Channel
 from rowcall.models import Linked, linked_details, open_registry
+from rowcall.prompts.defaults import with_defaults
+from rowcall.prompts.saved import SavedPrompt
 from rowcall.spec import ModelType, Spec
 from rowcall.targets import Target, reach
 from rowcall_connectors.endpoints import Endpoint
@@ -23,11 +25,12 @@ class Resolved:
     registry: "Registry | None" = None
     version: "ModelVersion | None" = None
     linked_to: str | None = None
+    saved: SavedPrompt | None = None
 
     @property
     def type(self) -> ModelType:
         spec = self.spec
-        prompted = spec.prompt or spec.system or spec.saved_prompt
+        prompted = spec.prompt or spec.system or self.saved
         llm = prompted or self.endpoint.kind in ("gateway", "openai")
         return spec.type or ("llm" if llm else "ml")
 
@@ -56,11 +59,11 @@ def resolve(spec: Spec) -> Resolved:
     if registry is not None and spec.model is not None:
         version = registry.resolve(spec.model)
         linked = linked_details(version)
-    filled = spec.filled_from(linked)
+    filled, saved = with_defaults(spec, linked)
     if filled.endpoint is None:
         raise ConfigError(
             f"{version} has no endpoint stored on it. Store one with rowcall.link or "
             "`rowcall models link`, or give the processor an `endpoint`."
         )
     linked_to = linked.serves if spec.endpoint is None else None
-    return Resolved(filled, filled.endpoint, registry, version, linked_to)
+    return Resolved(filled, filled.endpoint, registry, version, linked_to, saved)

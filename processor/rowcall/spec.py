@@ -2,7 +2,8 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator
+from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
+from typing_extensions import Self
 
 from rowcall.returns import parse_returns
 from rowcall_connectors.endpoints import Endpoint
@@ -70,6 +71,12 @@ class Details(Settings):
         if returns is not None:
             parse_returns(returns)
         return returns
+
+    @model_validator(mode="after")
+    def _check_one_prompt(self) -> Self:
+        if self.saved_prompt is not None and (self.prompt, self.system) != (None, None):
+            raise ValueError("Give either saved_prompt, or prompt and system, but not both.")
+        return self
 
 
 class Spec(Details):

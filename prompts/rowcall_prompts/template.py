@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
 
@@ -31,6 +31,21 @@ class Template:
         literals, names = _split(self.text)
         object.__setattr__(self, "_literals", literals)
         object.__setattr__(self, "_names", names)
+
+    @classmethod
+    def from_mlflow(cls, text: str) -> "Template":
+        """The template that MLflow would see in `text`, where only `{{name}}` is a placeholder."""
+        if _is_jinja(text):
+            raise ValueError(
+                "It is a Jinja template, which rowcall never runs. Save a version that has only "
+                "{{name}} placeholders."
+            )
+        parts = _MLFLOW_VARIABLE.split(text)
+        pieces: list[str] = []
+        for literal, name in zip(parts[:-1:2], parts[1::2], strict=True):
+            braced = f"{{{{{name}}}}}" if literal.endswith("{") else f"{{{name}}}"
+            pieces += _before_braces(_escaped(literal)), braced
+        return cls("".join(pieces) + _escaped(parts[-1]))
 
     @property
     def placeholders(self) -> tuple[str, ...]:
@@ -73,12 +88,38 @@ class Template:
                     "escape it. Write it with single braces, or remove it."
                 )
         text = "".join(pieces)
-        if "{%" in text and "%}" in text:
+        if _is_jinja(text):
             raise ValueError(
                 "MLflow would run this prompt as Jinja, because it holds both {% and %}. "
                 "Remove one of them, or put a space inside it."
             )
         return text
+
+
+def _is_jinja(text: str) -> bool:
+    return "{%" in text and "%}" in text
+
+
+def _placeholders_in(text: str) -> Iterator[tuple[re.Match[str], str]]:
+    """Everything that is spelt like a placeholder, escaped or not, with its name."""
+    for match in _BRACED.finditer(text):
+        name = match[2] if match[1] is None else match[1].strip()
+        if _is_name(name):
+            yield match, name
+
+
+def _escaped(literal: str) -> str:
+    pieces: list[str] = []
+    position = 0
+    for match, _ in _placeholders_in(literal):
+        pieces += _before_braces(literal[position : match.start()]), "\\", match[0]
+        position = match.end()
+    return "".join(pieces) + literal[position:]
+
+
+def _before_braces(text: str) -> str:
+    """Doubles the backslashes at the end, which would otherwise escape what follows."""
+    return text + text[len(text.rstrip("\\")) :]
 
 
 def _split(text: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -87,10 +128,7 @@ def _split(text: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
     names: list[str] = []
     pending: list[str] = []
     position = 0
-    for match in _BRACED.finditer(text):
-        name = match[2] if match[1] is None else match[1].strip()
-        if not _is_name(name):
-            continue
+    for match, name in _placeholders_in(text):
         before = text[position : match.start()]
         position = match.end()
         kept = before.rstrip("\\")

@@ -22,7 +22,7 @@ from rowcall.store.database import Database
 from rowcall.store.runs import RunRecord, add_to_run, record_stop
 from rowcall.tally import Tally
 from rowcall_connectors.errors import EndpointError, RowcallError
-from rowcall_connectors.wire import Reply
+from rowcall_connectors.wire import Failure, Reply
 
 _COMMIT_EVERY_S = 0.025
 _REPORT_EVERY_S = 0.5
@@ -170,8 +170,8 @@ def answers_in(call: Call) -> list[Answer]:
     spent_in, spent_out = reply.input_tokens, reply.output_tokens
     return [
         Answer(
-            value,
-            None,
+            None if isinstance(value, Failure) else value,
+            value if isinstance(value, Failure) else None,
             reply.finish_reason,
             reply.served_model,
             spent_in and (spent_in + index) // rows,

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from rowcall.returns.containers import Array, Map, Member, Struct
 from rowcall.returns.ddl import shape_of_ddl
-from rowcall.returns.json_schema import choice_of, shape_of_model, shape_of_schema
+from rowcall.returns.json_schema import choice_of, schema_of_model, shape_of_schema
 from rowcall.returns.numbers import Fixed, Float, Integer
 from rowcall.returns.output import Returns
 from rowcall.returns.scalars import Binary, Boolean, Text
@@ -21,19 +21,24 @@ def parse_returns(value: Any) -> Returns:
     """The type stated by a list of labels, a DDL string, a pydantic class or a JSON schema."""
     if isinstance(value, Returns):
         return value
+    value = storable_returns(value)
     if isinstance(value, str):
         return Returns(shape_of_ddl(value))
     if isinstance(value, list | tuple):
         return Returns(_shape_of_labels(value))
     if isinstance(value, Mapping):
         return Returns(shape_of_schema(value))
-    if isinstance(value, type) and issubclass(value, BaseModel):
-        return Returns(shape_of_model(value))
     given = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
     raise ValueError(
         "`returns` takes a list of labels, a DDL string such as 'name string, age int', "
         f"a pydantic class or a JSON schema, not {given}."
     )
+
+
+def storable_returns(value: Any) -> Any:
+    """A form of the same type that JSON can hold."""
+    is_class = isinstance(value, type) and issubclass(value, BaseModel)
+    return schema_of_model(value) if is_class else value
 
 
 def returns_of(arrow_type: pa.DataType) -> Returns:

@@ -39,13 +39,12 @@ _OF_CHOICES: dict[frozenset[type], Shape] = {
 }
 
 
-def shape_of_model(model: type[BaseModel]) -> Shape:
+def schema_of_model(model: type[BaseModel]) -> dict[str, Any]:
     try:
-        schema = model.model_json_schema(by_alias=False, schema_generator=_ColumnSchema)
+        return model.model_json_schema(by_alias=False, schema_generator=_ColumnSchema)
     except PydanticUserError as error:
         cause = error.message.splitlines()[0]
         raise ValueError(f"`returns` cannot use the class {model.__name__}: {cause}") from None
-    return shape_of_schema(schema)
 
 
 def shape_of_schema(schema: Mapping[str, Any]) -> Shape:

@@ -1,94 +1,116 @@
 """A language model: a row fills the templates, and the reply is read as the type asked for."""
 
 from collections.abc import Sequence
-from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
-import msgspec
 import pyarrow as pa
 
 from rowcall.columns import Column, match_inputs
+from rowcall.prompts.defaults import conversation_of
+from rowcall.prompts.saved import Conversation, placeholders_of
 from rowcall.returns import Unparsable, parse_returns
 from rowcall.spec import Spec
+from rowcall.tasks.images import ImageReader, image_columns
 from rowcall.tasks.task import AskAgain
-from rowcall.tasks.texts import input_texts
-from rowcall_connectors.chat import ChatTarget, Generation, Message
+from rowcall.tasks.texts import check_nulls, input_texts, prompt_id_of
+from rowcall_connectors.chat import ChatTarget, Generation, Message, with_images
 from rowcall_connectors.errors import ConfigError
+from rowcall_connectors.openai import ChatConnector
 from rowcall_connectors.status import shorten
 from rowcall_connectors.wire import Failure
-from rowcall_prompts import Template
 
 if TYPE_CHECKING:
     from rowcall.adapters.frame import Frame
     from rowcall.resolve import Resolved
     from rowcall.store.answers import Answer
 
-Conversation = list[tuple[str, Template]]
-"""Each message's role and template."""
-
 _QUOTED_CHARS = 4000
 _CUT_OFF = "The answer was cut off at the token limit (params.max_new_tokens)."
-
-
-def conversation_of(spec: Spec) -> Conversation:
-    texts = {"system": spec.system, "user": spec.prompt}
-    return [(role, Template(text)) for role, text in texts.items() if text]
-
-
-def placeholders_of(conversation: Conversation) -> list[str]:
-    return list(dict.fromkeys(name for _, text in conversation for name in text.placeholders))
+_NOTHING_TO_SEND = Failure("null_input", "The row has no image, and the prompt no placeholder.")
 
 
 def plan_task(resolved: "Resolved", frame: "Frame") -> tuple[dict[str, Column], "LlmTask"]:
     spec = resolved.spec
-    conversation = conversation_of(spec)
+    conversation = conversation_of(spec, resolved.saved)
     _check_prompt(spec, conversation)
     inputs = match_inputs(placeholders_of(conversation), spec.inputs, frame)
-    return inputs, LlmTask(spec, conversation, resolved.reached[0], frame.time_zone)
+    images = image_columns(spec.images, frame)
+    task = LlmTask(spec, conversation, list(images), resolved.reached[0], frame.time_zone)
+    if saved := resolved.saved:
+        as_saved = conversation == saved.conversation
+        task.prompt_id = saved.uri if as_saved else f"{saved.uri}+{task.prompt_id}"
+    return inputs | images, task
 
 
 def _check_prompt(spec: Spec, conversation: Conversation) -> None:
     if not any(role == "user" for role, _ in conversation):
         raise ConfigError('A language model needs a prompt, such as prompt="Summarise: {text}".')
-    if not placeholders_of(conversation):
+    if not placeholders_of(conversation) and not spec.images:
         raise ConfigError(
             "The prompt has no placeholder, so every row would get the same answer. "
             "Name a column in braces, as in {text}."
         )
-    if spec.nulls == "pass":
-        raise ConfigError("nulls: a prompt cannot hold a null. Use skip or empty.")
+    check_nulls(spec.nulls)
 
 
 class LlmTask:
     stores = True
 
     def __init__(
-        self, spec: Spec, conversation: Conversation, target: ChatTarget, time_zone: str | None
+        self,
+        spec: Spec,
+        conversation: Conversation,
+        images: list[str],
+        target: ChatTarget,
+        time_zone: str | None,
     ) -> None:
         self.conversation = conversation
+        self._placeholders = placeholders_of(conversation)
         self._time_zone = time_zone
         self._skip_nulls = spec.nulls != "empty"
         self.returns = returns = parse_returns(spec.returns or "string")
-        generation = Generation(spec.params)
-        if not returns.is_text:
-            generation = Generation(spec.params, returns.response_schema(), returns.instruction())
-        self.connector = target.chat_connector(generation)
+        generation = Generation(
+            spec.params, returns.response_schema(), returns.instruction() or None, bool(images)
+        )
+        self.connector = connector = target.chat_connector(generation)
+        inline_only = isinstance(connector, ChatConnector) and connector.inline_images_only
+        self._images = ImageReader(images, skip_nulls=self._skip_nulls, inline_only=inline_only)
         self.output_type = returns.arrow_type
         self.samples = spec.params.samples
         self.keeps_truncated = returns.is_text
-        templates = msgspec.json.encode([(role, text.text) for role, text in conversation])
-        self.prompt_id: str | None = blake2b(templates, digest_size=6).hexdigest()
+        self.prompt_id: str | None = prompt_id_of(conversation)
         params = spec.params.wanted(), spec.params.extra
         self.identity = ["llm", params, generation.schema, generation.instruction]
 
     def prepare(self, inputs: pa.RecordBatch) -> tuple[list[list[Message]], dict[int, Failure]]:
-        texts, skipped = input_texts(inputs, self._time_zone, skip_nulls=self._skip_nulls)
+        texts, skipped = input_texts(
+            inputs.select(self._placeholders), self._time_zone, skip_nulls=self._skip_nulls
+        )
         count = len(inputs) - len(skipped)
         messages = [
             [{"role": role, "content": text} for text in template.render(texts, count)]
             for role, template in self.conversation
         ]
-        return list(map(list, zip(*messages, strict=True))), skipped
+        rows = list(map(list, zip(*messages, strict=True)))
+        return self._with_images(rows, inputs, skipped) if self._images.names else (rows, skipped)
+
+    def _with_images(
+        self, rows: list[list[Message]], inputs: pa.RecordBatch, skipped: dict[int, Failure]
+    ) -> tuple[list[list[Message]], dict[int, Failure]]:
+        last = max(index for index, (role, _) in enumerate(self.conversation) if role == "user")
+        positions = [position for position in range(len(inputs)) if position not in skipped]
+        sent = []
+        for position, row in zip(positions, rows, strict=True):
+            urls = self._images.read(inputs, position)
+            if isinstance(urls, Failure):
+                skipped[position] = urls
+            elif urls:
+                sent.append([*row[:last], with_images(row[last], urls), *row[last + 1 :]])
+            elif self._placeholders:
+                sent.append(row)
+            else:
+                skipped[position] = _NOTHING_TO_SEND
+        return sent, skipped
 
     def read(self, row: list[Message], answer: "Answer") -> tuple[Any, Failure | None] | AskAgain:
         if answer.value is None:  # a function's own null

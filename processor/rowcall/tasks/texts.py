@@ -1,11 +1,26 @@
 """Input columns as the text that is sent, and what becomes of rows with a null."""
 
+from hashlib import blake2b
+
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rowcall.prompts.saved import Conversation
+from rowcall_connectors.errors import ConfigError
 from rowcall_connectors.wire import Failure
 from rowcall_prompts import as_text
+
+
+def prompt_id_of(conversation: Conversation) -> str:
+    templates = msgspec.json.encode([(role, text.text) for role, text in conversation])
+    return blake2b(templates, digest_size=6).hexdigest()
+
+
+def check_nulls(nulls: str | None) -> None:
+    if nulls == "pass":
+        raise ConfigError("nulls: a prompt cannot hold a null. Use skip or empty.")
 
 
 def input_texts(
