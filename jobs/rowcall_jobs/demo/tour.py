@@ -3,11 +3,13 @@
 import os
 import shlex
 import signal
+import sys
 import sysconfig
 import tempfile
 import threading
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stderr, suppress
 from pathlib import Path
 from unittest.mock import patch
 
@@ -24,6 +26,7 @@ from rowcall_jobs.demo.results import show_results
 _MODEL = "review-llm"
 _ALIAS = "champion"
 _ROUTE = "small-llm"
+_STDERR = 2
 
 
 def run_tour(folder: Path, *, keep: bool) -> int:
@@ -32,7 +35,8 @@ def run_tour(folder: Path, *, keep: bool) -> int:
     console.soft_wrap = True  # A command that is broken across lines cannot be pasted.
     prepare_folder(folder)
     with _registry(folder / LOGS, console) as registry:
-        status = _preview_and_run(folder / JOB, console)
+        with _spark_output_in(folder / LOGS / "spark.log"):
+            status = _preview_and_run(folder / JOB, console)
         # A mistake in the job file is worth staying up for; an interrupt is not.
         if keep and status != cli.STOPPED:
             _wait_for_ctrl_c(folder / JOB, registry, console)
@@ -46,7 +50,7 @@ def run_tour(folder: Path, *, keep: bool) -> int:
 def _registry(logs: Path, console: Console) -> Iterator[str]:
     """Serve a registry whose model is linked to a live gateway route, and yield its URL."""
     console.print(f"1. Starting MLflow and {servers.SMALL_LLM}", style="bold")
-    console.print(f"The first run downloads the model (700 MB). Server logs are in {logs}.")
+    console.print(f"The first run downloads the model (700 MB). Logs are in {logs}.")
     with (
         tempfile.TemporaryDirectory(prefix="rowcall-demo-") as state,
         servers.mlflow_server(Path(state), log=logs / "mlflow.log") as mlflow,
@@ -64,6 +68,23 @@ def _registry(logs: Path, console: Console) -> Iterator[str]:
         mlflow.set_alias(_MODEL, _ALIAS, version)
         console.print(f"{_MODEL}@{_ALIAS} is version {version}, linked to the route {_ROUTE}.")
         yield mlflow.url
+
+
+@contextmanager
+def _spark_output_in(log: Path) -> Iterator[None]:
+    """Point the descriptor that the JVM inherits at `log`; Python's errors stay on the terminal."""
+    with (
+        log.open("wb") as file,
+        os.fdopen(os.dup(_STDERR), "w", buffering=1, errors=sys.stderr.errors) as terminal,
+        redirect_stderr(terminal),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", module="pyspark")
+        os.dup2(file.fileno(), _STDERR)
+        try:
+            yield
+        finally:
+            os.dup2(terminal.fileno(), _STDERR)
 
 
 def _preview_and_run(job: Path, console: Console) -> int:
