@@ -8,6 +8,7 @@ import argparse
 import math
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -54,10 +55,12 @@ def run_on_spark(
 
 def start_spark() -> SparkSession:
     os.environ["PYSPARK_PYTHON"] = sys.executable
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
     spark = (
         SparkSession.builder.master("local[2]")
         .config("spark.executorEnv.PYTHONPATH", str(ROOT))
         .config("spark.sql.execution.arrow.pyspark.enabled", "true")
+        .config("spark.executorEnv.PYTHONWARNINGS", "ignore::FutureWarning")
         .config("spark.ui.enabled", "false")
         .config("spark.ui.showConsoleProgress", "false")
         .getOrCreate()

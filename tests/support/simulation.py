@@ -53,6 +53,7 @@ class Outcome:
     seconds: float = 0.0
     ideal_s: float = 0.0
     longest_queue_s: float = 0.0
+    last_served_s: float = 0.0  # what follows is the tail, which no window can shorten
     limits: list = field(default_factory=list)  # (time, limit) of the first task, at its answers
 
     @property
@@ -163,6 +164,7 @@ class _Run:
         while self.queue and self.busy < self.endpoint.slots_at(self.now):
             call = self.queue.popleft()
             self.busy += 1
+            self.outcome.last_served_s = self.now
             queued_s = self.now - call.sent_at
             self.outcome.longest_queue_s = max(self.outcome.longest_queue_s, queued_s)
             self.after(call.length * self.endpoint.median_s, self.finish, call)

@@ -11,7 +11,7 @@ JITTER_S = 0.015
 QUEUE_SHARE = 0.2
 # So few calls are held back for the timeout's sake only: always, and until the averages are sound.
 HARMLESS_CALLS = 8
-OPENING_CALLS = 48
+OPENING_CALLS = 192
 # The answers that an average remembers, and the fewest that make a best latency.
 MEMORY = 32
 FEWEST_SAMPLES = 8

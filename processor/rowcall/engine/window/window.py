@@ -82,6 +82,8 @@ class Window:
             self._full_at, self._refilling = now, False
         if self._pacer:
             self._next_start = self._pacer.start(self._next_start, now, self.in_flight)
+        elif self._place == 1 and self._is_closed(now):
+            self._next_start = now + 0.2  # time for this one probe to be refused
         elif self._refilling:
             # One by one, so that an endpoint that is still full refuses one call, not all.
             self._next_start = max(self._next_start, now - 0.002) + self._gap_s() / 2
@@ -141,7 +143,7 @@ class Window:
         if self._pacer:
             return 1.0
         # Creep up to one more slot. If that is not refused there is room, so take it quickly.
-        step = min(1.0, (1 + self._gained**8) * PROBING_SLOTS / max(3, self._size))
+        step = min(1.0, (1 + self._gained**8) * PROBING_SLOTS / max(2, self._size))
         self._gained += step
         return step
 
@@ -174,7 +176,7 @@ class Window:
                 self._pacer, self._peak_level, self._size = None, 0, min(self._size, level)
         elif level >= peak or (first and now - self._peak_at > latency_s + 0.6):
             self._peak_level, self._peak_at = level, now
-        elif level <= 0.8 * peak - 4 and self._gauge.samples and not self._is_closed(now):
+        elif level <= 0.8 * peak - 5 and self._gauge.samples and not self._is_closed(now):
             self._pacer = Pacer(peak / latency_s, level, self._streak_began)
 
     def _gap_s(self) -> float:
