@@ -272,7 +272,8 @@ def draw_case(seed):
         rows *= 2 / 3
     elif change == "longer" and mean_s < 3:
         settings |= {"change_at_s": duration_s / 2, "length_after": 10}
-        rows *= 1.5
+        # A quota on calls serves as many as before, so it takes more to last as many round trips.
+        rows *= 5 if kind == "quota" and not settings["by_tokens"] else 1.5
     # A client that is slow beside the endpoint would be what is measured.
     endpoint = Endpoint(median_s, sigma, jitter_s=min(0.02, median_s / 10), **settings)
     return endpoint, rng.choice([1, 2, 2, 4]), round(rows)
