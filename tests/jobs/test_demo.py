@@ -101,7 +101,8 @@ def test_a_server_that_dies_is_reported_with_its_log(tmp_path):
 
 
 def test_servers_end_with_a_killed_demo(tmp_path):
-    with subprocess.Popen([ROWCALL, "demo", tmp_path], stdout=subprocess.DEVNULL) as demo:
+    env = {**os.environ, "TMPDIR": str(tmp_path)}  # A killed demo cannot remove its registry.
+    with subprocess.Popen([ROWCALL, "demo", tmp_path], env=env, stdout=subprocess.DEVNULL) as demo:
         parent = psutil.Process(demo.pid)
         # Two servers, each with the shell job that watches the demo.
         while len(started := parent.children(recursive=True)) < 4 and demo.poll() is None:
