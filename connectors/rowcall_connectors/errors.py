@@ -18,6 +18,10 @@ class EndpointError(RowcallError):
     """A server cannot be reached or will not serve this run. Stored answers are kept."""
 
 
+class BudgetSpent(EndpointError):  # noqa: N818 - it reads as what happened
+    """The run stopped at `limits.max_cost`. With a higher cap it goes on from there."""
+
+
 class StoreError(RowcallError):
     """The answer store cannot be read or written."""
 

@@ -7,10 +7,18 @@ from rowcall.processor import Processor
 from rowcall.run import Run
 from rowcall.spec import Limits, Price, Spec
 from rowcall_connectors.endpoints import Function, Gateway, OpenAI
-from rowcall_connectors.errors import ConfigError, EndpointError, RowcallError, RowError, StoreError
+from rowcall_connectors.errors import (
+    BudgetSpent,
+    ConfigError,
+    EndpointError,
+    RowcallError,
+    RowError,
+    StoreError,
+)
 from rowcall_connectors.params import Params
 
 __all__ = [
+    "BudgetSpent",
     "ConfigError",
     "EndpointError",
     "Function",

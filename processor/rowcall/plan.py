@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from rowcall.columns import Column
 from rowcall.engine.transport import Channel
+from rowcall.ledger.charges import Charges
 from rowcall.spec import Limits, Price
 from rowcall.store.location import Location
 from rowcall.tasks.task import Task
@@ -63,6 +64,13 @@ class Plan:
     store: Location
     limits: Limits
     price: Price | None
+    charges: Charges
+    budget: int
+    """Runs that share it share `max_cost`."""
+    resumes: bool
+    """Whether to go on from a run of the same work that stopped at `max_cost`."""
+    keep_s: float | None
+    """How long answers stay in the store. None is for good."""
     inputs: dict[str, Column]
     when: Column | None
     key: list[Column]

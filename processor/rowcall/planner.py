@@ -9,9 +9,11 @@ import pyarrow as pa
 
 from rowcall.adapters.frame import Frame
 from rowcall.columns import Column, check_new_columns, find_column
+from rowcall.ledger.charges import plan_charges
 from rowcall.plan import Plan, new_columns
 from rowcall.resolve import Resolved
-from rowcall.spec import Spec
+from rowcall.spec import Limits, Spec
+from rowcall.store.database import Database
 from rowcall.store.location import Location, PrivateStore, named_store
 from rowcall_connectors.errors import ConfigError
 
@@ -29,16 +31,24 @@ def make_plan(
     inputs, task = import_module(f"rowcall.tasks.{resolved.type}").plan_task(resolved, frame)
     target, channel = resolved.reached
     identity = [target.address, target.serves, str(version), task.identity]
+    store = _store(spec, private, on_cluster=frame.on_cluster and not on_driver)
+    limits = _limits(spec.limits, store)
+    format_bytes = len(msgspec.json.encode(task.identity))
+    run = secrets.randbits(62)
     return Plan(
-        run=secrets.randbits(62),
+        run=run,
         model=None if version is None else version.name,
         version=None if version is None else version.version,
         identity=msgspec.json.encode(identity, order="sorted"),
         task=task,
         channel=channel,
-        store=_store(spec, private, on_cluster=frame.on_cluster and not on_driver),
-        limits=spec.limits,
+        store=store,
+        limits=limits,
         price=spec.price,
+        charges=plan_charges(spec, resolved.type, limits, format_bytes),
+        budget=run,
+        resumes=not on_driver,
+        keep_s=None,
         inputs=inputs,
         when=when,
         key=key,
@@ -57,12 +67,25 @@ def _when(spec: Spec, frame: Frame) -> Column | None:
 
 
 def _store(spec: Spec, private: PrivateStore, *, on_cluster: bool) -> Location:
-    if not on_cluster:
-        return private.on_this_machine if spec.store is None else named_store(spec.store)
     if spec.store is not None:
-        raise ConfigError("store: the executors of a cluster cannot share a file.")
+        location = named_store(spec.store)
+        if on_cluster and not location.is_postgres:
+            raise ConfigError("store: a cluster cannot share a file. Use a postgresql:// URL.")
+        Database(location).close()
+        return location
+    if not on_cluster:
+        return private.on_this_machine
     _log.warning(
         "Each executor keeps its own answers, so a second action on this result may pay again. "
-        "Write the result once and read it back."
+        "Write the result once and read it back, or set `store` to a postgresql:// URL."
     )
     return private.on_each_executor
+
+
+def _limits(limits: Limits, store: Location) -> Limits:
+    if store.per_executor and limits.shared():
+        raise ConfigError(
+            f"limits: a cluster keeps {' and '.join(limits.shared())} only through a shared "
+            "store. Set `store` to a postgresql:// URL."
+        )
+    return limits

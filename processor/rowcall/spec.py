@@ -23,6 +23,14 @@ ReturnsSetting = Annotated[Any, WithJsonSchema({"type": ["array", "string", "obj
 class Limits(Settings):
     """For the whole run, not for each task."""
 
+    concurrency: int | None = Field(None, ge=1)
+    """The most calls in flight at once. Default: as many as the endpoint takes."""
+    requests_per_minute: float | None = Field(None, ge=1)
+    """The most calls in any minute, retries included."""
+    tokens_per_minute: float | None = Field(None, ge=1)
+    """The most prompt and answer tokens in any minute."""
+    max_cost: float | None = Field(None, gt=0)
+    """The most that the run may spend, in the currency of `price`."""
     max_error_rate: float = Field(0.1, ge=0, le=1)
     """The share of failed rows past which the run stops, judged after 100 rows."""
     timeout_s: float = Field(300, gt=0)
@@ -31,6 +39,11 @@ class Limits(Settings):
     """Seconds without an answer after which the endpoint is given up."""
     batch_rows: int | None = Field(None, ge=1)
     """The most rows in one call, for endpoints that take several."""
+
+    def shared(self) -> dict[str, float]:
+        """The stated limits that tasks must keep between them."""
+        names = ("concurrency", "requests_per_minute", "tokens_per_minute", "max_cost")
+        return {name: limit for name in names if (limit := getattr(self, name)) is not None}
 
 
 class Price(Settings):
@@ -99,7 +112,7 @@ class Spec(Details):
     limits: Limits = Field(default_factory=Limits)
     """Limits for the whole run."""
     store: PathText | None = Field(None, repr=False)
-    """A file where answers outlive the process."""
+    """Where answers outlive the process: a file, or a postgresql:// URL."""
     key: Columns = []
     """The columns that identify a row."""
 

@@ -16,10 +16,12 @@ from rowcall.engine.failures import POLICIES, Policy
 from rowcall.engine.health import Health, Record
 from rowcall.engine.transport import Transport
 from rowcall.engine.window import Ticket, Window
-from rowcall.spec import Limits
+from rowcall.ledger.book import Amounts
+from rowcall.ledger.purse import Purse
+from rowcall.plan import Plan
 from rowcall.tally import Tally
 from rowcall_connectors.errors import EndpointError
-from rowcall_connectors.wire import Connector, Failure, Reply
+from rowcall_connectors.wire import Failure, Reply
 
 _FIRST_BACKOFF_S = 0.1
 _LONGEST_BACKOFF_S = 4.0
@@ -39,27 +41,30 @@ class Call(msgspec.Struct, gc=False):
     limited_attempts: int = 0
     """Those that may have been billed, or that were sent again after a correction."""
     is_half: bool = False
+    reserved: Amounts = Amounts()
 
     def part(self, start: int, stop: int) -> "Call":
         return Call(self.rows[start:stop], self.tags[start:stop], self.row_bytes)
 
 
 class Calls:
-    """Used only on the engine's event loop, but for reading `tally` and `rows_in_flight`."""
+    """Used only on the engine's event loop, but for `paused` and for reading its counts."""
 
     def __init__(
         self,
-        connector: Connector,
         transport: Transport,
         window: Window,
-        limits: Limits,
+        plan: Plan,
+        purse: Purse | None,
         finished: Callable[[Call], None],
         stop: Callable[[BaseException], None],
     ) -> None:
-        self._connector = connector
+        self._connector = connector = plan.task.connector
         self._transport = transport
         self._window = window
-        self._limits = limits
+        self._limits = limits = plan.limits
+        self._charges = plan.charges
+        self._purse = purse
         self._finished = finished
         self._stop = stop
         self._loop = asyncio.get_running_loop()
@@ -70,7 +75,9 @@ class Calls:
         self._halves: list[Call] = []
         self._again: deque[Call] = deque()
         self._wake: asyncio.TimerHandle | None = None
-        self._halted = False
+        self._rows_unsent = 0
+        self.paused = False
+        """While it is set no call starts, and those in flight still finish."""
         self.health = Health(limits.outage_s, limits.max_error_rate)
         self.tally = Tally()
 
@@ -81,27 +88,45 @@ class Calls:
 
     def submit(self, rows: Any, tags: Sequence[Any], row_bytes: int) -> None:
         self._unsent.append(Call(rows, tags, row_bytes))
-        self._send_what_may_go()
+        self._rows_unsent += len(tags)
+        self.send_what_may_go()
 
-    def halt(self) -> None:
-        """Starts no more calls. Those in flight still finish."""
-        self._halted = True
+    def demand(self) -> tuple[int, int]:
+        """About how many calls are waiting, and how many more the window would let go."""
+        waiting = len(self._again) + len(self._halves) - (-self._rows_unsent // self._size.rows)
+        return waiting, self._window.limit - self._window.in_flight
 
-    def _send_what_may_go(self) -> None:
-        while (self._again or self._halves or self._unsent) and not self._halted:
+    def send_what_may_go(self) -> None:
+        while (self._again or self._halves or self._unsent) and not self.paused:
             now = monotonic()
             wait_s = self._window.wait_s(now)
             if not wait_s and not self._again:
                 wait_s = self.health.new_call_wait_s(now)
             if wait_s:
-                if wait_s < math.inf:
-                    self._wake_in(wait_s)
+                self._wake_in(wait_s)
                 return
             call = self._next_call()
+            if self._purse is not None:
+                call.reserved, likely_tokens = self._charges.reserve(call.rows)
+                if not self._fits_limits(call, likely_tokens):
+                    continue
+                if wait_s := self._purse.wait_s(call.reserved, likely_tokens, now):
+                    self._again.appendleft(call)
+                    self._wake_in(wait_s)
+                    return
             call.attempts += 1
             call.started = now
             request = self._connector.encode(call.rows)
             self._transport.send(request, partial(self._ended, call, self._window.start(now)))
+
+    def _fits_limits(self, call: Call, likely_tokens: float) -> bool:
+        if len(call.tags) > 1 and self._charges.crowds_out_others(call.reserved):
+            self._halve(call, suspect=call.is_half)
+        elif failure := self._charges.never_fits(call.reserved, likely_tokens):
+            self._finish(call, failure)
+        else:
+            return True
+        return False
 
     def _next_call(self) -> Call:
         if self._again:
@@ -113,9 +138,13 @@ class Calls:
         if stop >= len(first.tags):
             self._unsent.popleft()
             self._taken_from_first = 0
-        return first.part(start, stop)
+        call = first.part(start, stop)
+        self._rows_unsent -= len(call.tags)
+        return call
 
     def _wake_in(self, seconds: float) -> None:
+        if seconds == math.inf:
+            return
         if self._wake is not None:
             if self._wake.when() <= self._loop.time() + seconds:
                 return
@@ -124,7 +153,7 @@ class Calls:
 
     def _woken(self) -> None:
         self._wake = None
-        self._send_what_may_go()
+        self.send_what_may_go()
 
     def _ended(self, call: Call, ticket: Ticket, response: Any) -> None:
         now = monotonic()
@@ -132,11 +161,15 @@ class Calls:
         outcome = response
         if not isinstance(response, Failure):
             outcome = self._connector.decode(response, call.rows)
+        if self._purse is not None:
+            billed = isinstance(outcome, Reply) or POLICIES[outcome.kind].billed
+            used = self._charges.settle(call.reserved, outcome, billed=billed)
+            self._purse.settle(call.reserved, used)
         if isinstance(outcome, Reply):
             self._answered(call, ticket, outcome, now)
         else:
             self._failed(call, ticket, outcome, now)
-        self._send_what_may_go()
+        self.send_what_may_go()
 
     def _answered(self, call: Call, ticket: Ticket, reply: Reply, now: float) -> None:
         rows = len(call.tags)
@@ -215,18 +248,21 @@ class Calls:
 
     def _send_again(self, call: Call) -> None:
         self._again.append(call)
-        self._send_what_may_go()
+        self.send_what_may_go()
 
     def _give_up(self, call: Call, failure: Failure, policy: Policy) -> None:
-        rows = len(call.tags)
-        if rows == 1 or not policy.halves:
+        if len(call.tags) > 1 and policy.halves:
+            self._halve(call, suspect=True)
+        else:
             self._finish(call, Failure(policy.row_kind, failure.message))
-            return
+
+    def _halve(self, call: Call, *, suspect: bool) -> None:
+        rows = len(call.tags)
         if call.record is not None:
             self.health.rows_failing -= rows
         # Depth first, so that the earliest rows are settled first.
         for half in (call.part(rows // 2, rows), call.part(0, rows // 2)):
-            half.attempts, half.is_half = call.attempts, True
+            half.attempts, half.is_half = call.attempts, suspect
             self._halves.append(half)
 
     def _finish(self, call: Call, outcome: Reply | Failure) -> None:

@@ -19,9 +19,9 @@ class Policy(NamedTuple):
 POLICIES: dict[RowKind | CallKind, Policy] = {
     "rejected": Policy("row", "rejected", halves=True),
     "too_long": Policy("row", "too_long", halves=True),
-    "filtered": Policy("row", "filtered", halves=True),
-    "unparsable": Policy("row", "unparsable"),
-    "failed": Policy("row"),
+    "filtered": Policy("row", "filtered", halves=True, billed=True),
+    "unparsable": Policy("row", "unparsable", billed=True),
+    "failed": Policy("row", billed=True),
     # Eight attempts lose one row in a hundred million when a tenth of all calls fail.
     "server_error": Policy("retry", attempts=8, halves=True),
     "unavailable": Policy("retry", attempts=8),

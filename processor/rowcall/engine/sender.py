@@ -5,10 +5,12 @@ import random
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any
 
 from rowcall.engine.calls import Call, Calls
 from rowcall.engine.window import Window
+from rowcall.ledger.purse import Purse
 from rowcall.plan import Plan
 
 # Spark gives one process task after task; each starts from what the last one learnt.
@@ -18,9 +20,15 @@ _RUNS_REMEMBERED = 16
 
 class Sender:
     def __init__(
-        self, plan: Plan, finished: Callable[[Call], None], stop: Callable[[BaseException], None]
+        self,
+        plan: Plan,
+        purse: Purse | None,
+        finished: Callable[[Call], None],
+        stop: Callable[[BaseException], None],
     ) -> None:
         self._plan = plan
+        self._purse = purse
+        self._closing = False
         learnt = _learnt.pop(plan.run, None)
         self._window = learnt or Window(
             timeout_s=plan.limits.timeout_s,
@@ -43,6 +51,16 @@ class Sender:
     def soon(self, action: Callable[..., None], *arguments: Any) -> None:
         self._loop.call_soon_threadsafe(action, *arguments)
 
+    def resume_unless(self, stopped: Callable[[], bool]) -> None:
+        """Looks again at what may go, as after a pause or a trade with the ledger."""
+
+        def resume() -> None:
+            self.calls.paused = self._closing or stopped()
+            self.calls.send_what_may_go()
+
+        with suppress(RuntimeError):  # the loop has closed meanwhile
+            self.soon(resume)
+
     def close(self, grace_s: float) -> None:
         """Calls in flight are being paid for, so they get `grace_s` to bring their answers."""
         try:
@@ -59,10 +77,10 @@ class Sender:
     ) -> Calls:
         plan, connector = self._plan, self._plan.task.connector
         self._transport = plan.channel.open(plan.limits.timeout_s, connector.max_rows)
-        return Calls(connector, self._transport, self._window, plan.limits, finished, stop)
+        return Calls(self._transport, self._window, plan, self._purse, finished, stop)
 
     async def _close(self, grace_s: float) -> None:
-        self.calls.halt()
+        self.calls.paused = self._closing = True
         deadline = self._loop.time() + grace_s
         while self._window.in_flight and self._loop.time() < deadline:
             await asyncio.sleep(0.02)

@@ -10,12 +10,15 @@ statement a row would wait for the engine's other threads a thousand times, hold
 import secrets
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
+from operator import methodcaller
 from typing import Any, TypeVar
 
 import msgspec
 import sqlalchemy as sa
 
-from rowcall.store.database import Database, answers, holders
+from rowcall.store.database import Database
+from rowcall.store.tables import answers, holders
 from rowcall_connectors.wire import Failure
 
 _ROWS_PER_STATEMENT = 1000
@@ -43,10 +46,11 @@ _unpack = msgspec.msgpack.Decoder(Answer).decode
 
 
 class Answers:
-    def __init__(self, database: Database, run: int) -> None:
+    def __init__(self, database: Database, run: int, keep_s: float | None = None) -> None:
         self._database = database
         self._run = run
-        self._holder = secrets.randbits(62)
+        self.holder = secrets.randbits(62)
+        self._expiry = "NULL" if keep_s is None else f"{database.now} + {keep_s}"
         table = answers.name
         self._open = f"({table}.answer IS NULL OR {table}.failed_in <> {run})"
         living = f"SELECT id FROM {holders.name} WHERE alive_until > {database.now}"
@@ -58,31 +62,36 @@ class Answers:
     def renew_claims(self, connection: sa.Connection) -> None:
         connection.exec_driver_sql(
             f"INSERT INTO {holders.name} (id, alive_until) "
-            f"VALUES ({self._holder}, {self._database.now} + {_CLAIM_S}) "
+            f"VALUES ({self.holder}, {self._database.now} + {_CLAIM_S}) "
             "ON CONFLICT (id) DO UPDATE SET alive_until = excluded.alive_until"
         )
 
     def drop_claims(self, connection: sa.Connection) -> None:
-        connection.execute(holders.delete().where(holders.c.id == self._holder))
+        connection.execute(holders.delete().where(holders.c.id == self.holder))
 
     def claim(self, keys: Sequence[bytes]) -> dict[bytes, Answer | None]:
         """A key's stored answer, or None if another task is getting it. Other keys are now ours."""
         found: dict[bytes, Answer | None] = {}
         # Sorted, so that tasks lock rows in the same order.
         for group in _groups(sorted(keys), _ROWS_PER_STATEMENT):
-            with self._database.transaction() as connection:
-                found |= self._look_up(connection, group)
-                if missing := [key for key in group if key not in found]:
-                    row = f"({self._database.mark}, {self._holder})"
-                    claimed = connection.exec_driver_sql(
-                        f"INSERT INTO {answers.name} (key, holder) "
-                        f"VALUES {','.join([row] * len(missing))} ON CONFLICT (key) DO UPDATE "
-                        "SET holder = excluded.holder, answer = NULL, failed_in = NULL "
-                        f"WHERE {self._claimable}",
-                        tuple(missing),
-                    )
-                    if claimed.rowcount < len(missing):
-                        found |= self._look_up(connection, missing, lapsed_too=True)
+            found |= self._database.patiently(partial(self._claim, group))
+        return found
+
+    def _claim(
+        self, group: Sequence[bytes], connection: sa.Connection
+    ) -> dict[bytes, Answer | None]:
+        found = self._look_up(connection, group)
+        if missing := [key for key in group if key not in found]:
+            row = f"({self._database.mark}, {self.holder}, {self._expiry})"
+            claimed = connection.exec_driver_sql(
+                f"INSERT INTO {answers.name} (key, holder, expires_at) "
+                f"VALUES {','.join([row] * len(missing))} ON CONFLICT (key) DO UPDATE "
+                "SET holder = excluded.holder, answer = NULL, failed_in = NULL "
+                f"WHERE {self._claimable}",
+                tuple(missing),
+            )
+            if claimed.rowcount < len(missing):
+                found |= self._look_up(connection, missing, lapsed_too=True)
         return found
 
     def commit(self, connection: sa.Connection, bought: dict[bytes, Answer]) -> dict[bytes, Answer]:
@@ -111,12 +120,15 @@ class Answers:
     def count_as_failures(self, keys: Sequence[bytes]) -> None:
         """Keeps these answers for this run only, so that the next one asks again."""
         for group in _groups(sorted(keys), _ROWS_PER_STATEMENT):
-            with self._database.transaction() as connection:
-                connection.execute(
-                    answers.update()
-                    .where(answers.c.key.in_(group), answers.c.answer.is_not(None))
-                    .values(failed_in=self._run)
-                )
+            answered = answers.update().where(
+                answers.c.key.in_(group), answers.c.answer.is_not(None)
+            )
+            self._database.patiently(methodcaller("execute", answered.values(failed_in=self._run)))
+
+    def remove_expired(self, connection: sa.Connection) -> None:
+        now = sa.literal_column(self._database.now, sa.Double)
+        connection.execute(answers.delete().where(answers.c.expires_at < now))
+        connection.execute(holders.delete().where(holders.c.alive_until < now))
 
     def _look_up(
         self, connection: sa.Connection, keys: Sequence[bytes], *, lapsed_too: bool = False
@@ -126,7 +138,7 @@ class Answers:
         rows = connection.exec_driver_sql(
             f"SELECT key, answer FROM {answers.name} "
             f"WHERE key IN ({','.join([self._database.mark] * len(keys))}) "
-            f"AND (holder IS NULL OR holder <> {self._holder}) {usable}",
+            f"AND (holder IS NULL OR holder <> {self.holder}) {usable}",
             tuple(keys),
         )
         return {key: None if blob is None else _unpack(blob) for key, blob in rows.fetchall()}

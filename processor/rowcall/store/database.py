@@ -1,103 +1,152 @@
-"""The store's tables, and opening the database that holds them."""
+"""Opens the store's database. All that differs between SQLite and PostgreSQL is here."""
 
 import os
-import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from filelock import FileLock
 
 from rowcall.store.location import Location
-from rowcall.tally import Tally
-from rowcall_connectors.errors import StoreError
+from rowcall.store.tables import FORMAT, format_table, metadata
+from rowcall_connectors.endpoints import public_url
+from rowcall_connectors.errors import ConfigError, StoreError
 
-FORMAT = 1
+T = TypeVar("T")
+
 _BUSY_TIMEOUT_S = 60
+_RECONNECT_EVERY_S = 0.5
+# A task's threads take turns on one connection, so that a database carries many tasks.
+_ONE_CONNECTION = {"pool_size": 1, "max_overflow": 0, "pool_timeout": None, "hide_parameters": True}
+# Without these, a server that vanishes leaves its clients waiting for many minutes.
+_POSTGRES_DEFAULTS = {
+    "application_name": "rowcall",
+    "connect_timeout": "10",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "tcp_user_timeout": "30000",
+}
 
-_metadata = sa.MetaData()
-format_table = sa.Table("rowcall_format", _metadata, sa.Column("version", sa.Integer))
-answers = sa.Table(
-    "rowcall_answers",
-    _metadata,
-    sa.Column("key", sa.LargeBinary, primary_key=True),
-    # Null while the task named by `holder` is still getting it.
-    sa.Column("answer", sa.LargeBinary),
-    sa.Column("holder", sa.BigInteger),
-    # Set for a failure, which binds only the run that met it.
-    sa.Column("failed_in", sa.BigInteger),
-    sa.Column("stored_at", sa.BigInteger),
-)
-holders = sa.Table(
-    "rowcall_holders",
-    _metadata,
-    sa.Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
-    sa.Column("alive_until", sa.Double, nullable=False),
-)
-runs = sa.Table(
-    "rowcall_runs",
-    _metadata,
-    sa.Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
-    *(sa.Column(name, sa.BigInteger, server_default="0") for name in Tally.__struct_fields__),
-    sa.Column("stopped_stage", sa.Text),
-    sa.Column("stop_reason", sa.Text),
-)
+
+class _UnreachableError(StoreError):
+    """It may pass."""
 
 
 class Database:
-    def __init__(self, location: Location) -> None:
-        path = location.path()
-        self._shown = str(path)
-        url = sa.URL.create("sqlite", database=str(path))
-        self._engine = sa.create_engine(
-            url, connect_args={"timeout": _BUSY_TIMEOUT_S}, hide_parameters=True
-        )
-        sa.event.listen(self._engine, "connect", _configure_sqlite)
-        self.mark = "?"
-        """The driver's placeholder for a parameter."""
-        self.now = "((julianday('now') - 2440587.5) * 86400)"
-        """SQL for the database's own clock, in seconds since 1970."""
+    mark: str
+    """The driver's placeholder for a parameter."""
+    now: str
+    """SQL for the database's own clock, in seconds since 1970. Tasks' clocks may disagree."""
+
+    def __init__(
+        self,
+        location: Location,
+        patience_s: float = 0,
+        on_trouble: Callable[[], None] | None = None,
+    ) -> None:
+        self._patience_s = patience_s
+        self._on_trouble = on_trouble
+        self._is_postgres = location.is_postgres
+        self._gave_up = False
+        self.shown = public_url(location.address) if self._is_postgres else str(location.path())
         with self._explained():
-            self._create(path)
+            if self._is_postgres:
+                self.mark, self.now = "%s", "date_part('epoch', clock_timestamp())"
+                self._engine = _postgres(location.address)
+                creating: AbstractContextManager[Any] = nullcontext()
+            else:
+                self.mark, self.now = "?", "((julianday('now') - 2440587.5) * 86400)"
+                self._engine = _sqlite(location.path())
+                creating = _creating_file(location.path())
+            with creating:
+                self.patiently(self._check_format)
 
     @contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
         with self._explained(), self._engine.begin() as connection:
             yield connection
 
+    def patiently(self, work: Callable[[sa.Connection], T]) -> T:
+        """Does `work` in a transaction, again and again while the server is away."""
+        deadline = time.monotonic() + self._patience_s
+        while True:
+            try:
+                with self.transaction() as connection:
+                    return work(connection)
+            except _UnreachableError as error:
+                if self._gave_up or time.monotonic() >= deadline:
+                    self._gave_up = True
+                    raise StoreError(str(error)) from None
+                if self._on_trouble is not None:
+                    self._on_trouble()
+                time.sleep(_RECONNECT_EVERY_S)
+
     def close(self) -> None:
         self._engine.dispose()
 
-    def _create(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # Switching a new file to WAL fails at once if another process is doing the same.
-        with FileLock(f"{path}.lock", mode=0o600):
-            # Closing any descriptor of a file drops this process's SQLite locks on it.
-            if not path.exists():
-                os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-            with self.transaction() as connection:
-                has_format = sa.inspect(connection).has_table(format_table.name)
-                version = connection.scalar(format_table.select()) if has_format else None
-                if version is None:
-                    connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-                    _metadata.create_all(connection)
-                    connection.execute(format_table.insert().values(version=FORMAT))
-                elif version > FORMAT:
-                    raise StoreError(
-                        f"The store {self._shown} was written by a newer rowcall. Upgrade rowcall."
-                    )
+    def _check_format(self, connection: sa.Connection) -> None:
+        version = _format_of(connection)
+        if version is None and self._is_postgres:
+            connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('rowcall'))")
+            version = _format_of(connection)
+        if version is None:
+            if not self._is_postgres:
+                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+            metadata.create_all(connection)
+            connection.execute(format_table.insert().values(version=FORMAT))
+        elif version > FORMAT:
+            raise StoreError(f"The store {self.shown} is of a newer rowcall. Upgrade rowcall.")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except (sa.exc.DBAPIError, OSError) as error:
-            cause = getattr(error, "orig", error)
-            raise StoreError(f"The answer store {self._shown} failed: {cause}") from None
+            cause = " ".join(str(getattr(error, "orig", error)).split())
+            passing = self._is_postgres and isinstance(error, sa.exc.OperationalError)
+            kind = _UnreachableError if passing else StoreError
+            raise kind(f"The answer store {self.shown} failed: {cause}") from None
 
 
-def _configure_sqlite(connection: sqlite3.Connection, _: Any) -> None:
+def _format_of(connection: sa.Connection) -> int | None:
+    exists = sa.inspect(connection).has_table(format_table.name)
+    return connection.scalar(format_table.select()) if exists else None
+
+
+def _postgres(address: str) -> sa.Engine:
+    try:
+        url = sa.make_url(address)
+        if "@" in (url.host or ""):  # the rest of the password, which errors would show
+            raise ValueError
+        url = url.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **url.query})
+        # Prepared statements would break behind a pooler, and few statements here repeat.
+        return sa.create_engine(url, connect_args={"prepare_threshold": None}, **_ONE_CONNECTION)
+    except ImportError:
+        raise ConfigError("store: PostgreSQL needs the extra `postgres` of rowcall.") from None
+    except (sa.exc.ArgumentError, ValueError):
+        raise ConfigError(
+            "store: write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with any @ or / in "
+            "the password percent-encoded."
+        ) from None
+
+
+def _sqlite(path: Path) -> sa.Engine:
+    url = sa.URL.create("sqlite", database=str(path))
+    engine = sa.create_engine(url, connect_args={"timeout": _BUSY_TIMEOUT_S}, **_ONE_CONNECTION)
     # With WAL this survives a killed process, without waiting for the disk at each commit.
-    connection.execute("PRAGMA synchronous = NORMAL")
+    sa.event.listen(engine, "connect", lambda opened, _: opened.execute("PRAGMA synchronous = 1"))
+    return engine
+
+
+@contextmanager
+def _creating_file(path: Path) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Switching a new file to WAL fails at once if another process is doing the same.
+    with FileLock(f"{path}.lock", mode=0o600):
+        # Closing any descriptor of a file drops this process's SQLite locks on it.
+        if not path.exists():
+            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+        yield

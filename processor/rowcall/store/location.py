@@ -12,12 +12,18 @@ from pathlib import Path
 from rowcall_connectors.endpoints import public_url
 from rowcall_connectors.errors import ConfigError
 
+_POSTGRES_SCHEMES = ("postgresql://", "postgres://", "postgresql+psycopg://")
+
 
 @dataclass(frozen=True, repr=False)
 class Location:
     address: str
     per_executor: bool = False
     """Then `address` is a file name, and each executor has such a file of its own."""
+
+    @property
+    def is_postgres(self) -> bool:
+        return self.address.startswith(_POSTGRES_SCHEMES)
 
     def path(self) -> Path:
         if not self.per_executor:
@@ -42,6 +48,8 @@ class PrivateStore:
 
 
 def named_store(store: str) -> Location:
+    if store.startswith(_POSTGRES_SCHEMES):
+        return Location(store)
     if "://" in store:
-        raise ConfigError(f"store: {public_url(store)} is not a path on this machine.")
+        raise ConfigError(f"store: {public_url(store)} is neither a path nor a postgresql:// URL.")
     return Location(str(Path(store).expanduser().resolve()))

@@ -3,7 +3,7 @@
 import msgspec
 import sqlalchemy as sa
 
-from rowcall.store.database import runs
+from rowcall.store.tables import runs
 from rowcall.tally import Tally
 
 _COUNTS = Tally.__struct_fields__

@@ -12,8 +12,9 @@ import pytest
 
 from rowcall import Processor, StoreError
 from rowcall.store.answers import Answer, Answers
-from rowcall.store.database import Database, format_table
+from rowcall.store.database import Database
 from rowcall.store.location import named_store
+from rowcall.store.tables import format_table
 from tests.support.fake_llm import error
 
 FRAME = pd.DataFrame({"n": range(50)})

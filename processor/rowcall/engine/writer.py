@@ -1,0 +1,190 @@
+"""The thread that commits finished calls, reports to the run and trades with the ledger."""
+
+import copy
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from hashlib import blake2b
+from typing import Any
+
+import sqlalchemy as sa
+
+from rowcall.engine.calls import Call
+from rowcall.engine.sender import Sender
+from rowcall.ledger.book import Ask, Grant
+from rowcall.ledger.purse import Purse
+from rowcall.plan import Plan
+from rowcall.store.answers import Answer, Answers
+from rowcall.store.books import trade
+from rowcall.store.database import Database
+from rowcall.store.runs import RunRecord, add_to_run, record_stop
+from rowcall.tally import Tally
+from rowcall_connectors.errors import BudgetSpent, EndpointError, RowcallError
+from rowcall_connectors.wire import Failure, Reply
+
+_COMMIT_EVERY_S = 0.025
+_REPORT_EVERY_S = 1.0
+
+
+class Writer:
+    def __init__(self, plan: Plan, stage: str, hand_over: Callable[[list[Any]], None]) -> None:
+        self._plan = plan
+        self._stage = stage
+        self._hand_over = hand_over
+        self._work_id = blake2b(plan.identity + str(plan.task.prompt_id).encode()).digest()
+        self._finished: deque[Call] = deque()
+        self._wake = threading.Event()
+        self._closing = threading.Event()
+        self._sender: Sender | None = None
+        self._thread = threading.Thread(
+            target=self._keep_writing, name="rowcall-store", daemon=True
+        )
+        self.error: BaseException | None = None
+        self.rows = Tally()
+        """This task's rows, counted by the caller."""
+        self.reported = (Tally(), Tally())
+        """This task's tally at its last report, and the whole run's at that moment."""
+        self._database = Database(plan.store, plan.limits.outage_s, self._pause)
+        self.answers = Answers(self._database, plan.run, plan.keep_s)
+        self.purse = None
+        if plan.limits.shared():
+            self.purse = Purse(plan.limits, self.answers.holder, plan.budget, resumes=plan.resumes)
+
+    def report_in(self) -> None:
+        """Learns, before any call, whether the run has already stopped."""
+        if self._plan.keep_s is not None:
+            self._database.patiently(self.answers.remove_expired)
+        self._write([], Tally(), None, last=False)
+
+    def start(self, sender: Sender) -> None:
+        self._sender = sender
+        self._thread.start()
+
+    def finished(self, call: Call) -> None:
+        self._finished.append(call)
+        self.wake()
+
+    def wake(self) -> None:
+        if not self._wake.is_set():
+            self._wake.set()
+
+    def stop(self, error: BaseException) -> None:
+        """Ends the run from any thread. The caller raises `error` when it next collects."""
+        if self.error is None:
+            self.error = error
+            self._pause()
+            self._hand_over([])
+            self.wake()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._wake.set()
+        if self._sender is not None:
+            self._thread.join()
+        self._database.close()
+
+    def _pause(self) -> None:
+        """What cannot be stored or metered is not bought."""
+        if self._sender is not None:
+            self._sender.calls.paused = True
+
+    def _keep_writing(self) -> None:
+        assert self._sender is not None
+        calls, purse = self._sender.calls, self.purse
+        try:
+            while True:
+                hungry = purse is not None and calls.demand()[0]
+                self._wake.wait(purse.trade_every_s if purse and hungry else _REPORT_EVERY_S)
+                self._wake.clear()
+                last = self._closing.is_set()
+                started = time.monotonic()
+                finished = [self._finished.popleft() for _ in range(len(self._finished))]
+                waiting, free = (0, 0) if last or self.error else calls.demand()
+                ask = purse.ask(waiting, free, started, leaving=last) if purse else None
+                self._write(finished, self.rows + copy.copy(calls.tally), ask, last=last)
+                if last:
+                    return
+                if purse or calls.paused:
+                    self._sender.resume_unless(lambda: self.error is not None)
+                # A slow or crowded database gets fewer, larger commits.
+                took_s = time.monotonic() - started
+                every_s = purse.trade_every_s / 2 if purse else _COMMIT_EVERY_S
+                self._closing.wait(max(every_s - took_s, min(took_s, _REPORT_EVERY_S)))
+        except Exception as error:  # noqa: BLE001 - the caller raises it
+            self.stop(error)
+
+    def _write(self, calls: list[Call], mine: Tally, ask: Ask | None, *, last: bool) -> None:
+        stores = self._plan.task.stores
+        was_mine, was_everyone = self.reported
+        bought = _answers_of(calls) if stores else {}
+        winners, record, traded = self._database.patiently(
+            partial(self._in_one_transaction, bought, mine - was_mine, ask, last)
+        )
+        self.reported = (mine, record.tally)
+        if calls:
+            self._hand_over(list(winners.items()) if stores else calls)
+        if record.stopped_stage == self._stage:
+            self.stop(EndpointError(record.stop_reason))
+        if self._sender and record.tally.calls - mine.calls > was_everyone.calls - was_mine.calls:
+            self._sender.calls.health.others_were_served()
+        if self.purse and ask and traded:
+            self.purse.receive(ask, *traded)
+            if (spent := traded[0].spent_when_out) is not None:
+                self.stop(
+                    BudgetSpent(
+                        f"The run stopped at limits.max_cost ({self._plan.limits.max_cost:g}), "
+                        f"having spent {spent:.4g}. Raise the cap to go on from here."
+                    )
+                )
+
+    def _in_one_transaction(
+        self,
+        bought: dict[bytes, Answer],
+        more: Tally,
+        ask: Ask | None,
+        last: bool,
+        connection: sa.Connection,
+    ) -> tuple[dict[bytes, Answer], RunRecord, tuple[Grant, float] | None]:
+        plan = self._plan
+        winners = self.answers.commit(connection, bought)
+        if last:
+            self.answers.drop_claims(connection)
+        elif plan.task.stores:
+            self.answers.renew_claims(connection)
+        # Every task writes the rows below, so they are locked last.
+        record = add_to_run(connection, plan.run, more)
+        if isinstance(self.error, RowcallError) and record.stopped_stage != self._stage:
+            record_stop(connection, plan.run, self._stage, str(self.error))
+        traded = trade(self._database, connection, self._work_id, plan.limits, ask) if ask else None
+        return winners, record, traded
+
+
+def _answers_of(calls: list[Call]) -> dict[bytes, Answer]:
+    return {
+        key: answer
+        for call in calls
+        for key, answer in zip(call.tags, answers_in(call), strict=True)
+    }
+
+
+def answers_in(call: Call) -> list[Answer]:
+    """An answer for each row of a finished call. The rows of a batch share its tokens evenly."""
+    reply, rows = call.outcome, len(call.tags)
+    if not isinstance(reply, Reply):
+        return [Answer(None, reply, seconds=call.seconds, attempts=call.attempts)] * rows
+    spent_in, spent_out = reply.input_tokens, reply.output_tokens
+    return [
+        Answer(
+            None if isinstance(value, Failure) else value,
+            value if isinstance(value, Failure) else None,
+            reply.finish_reason,
+            reply.served_model,
+            spent_in and (spent_in + index) // rows,
+            spent_out and (spent_out + index) // rows,
+            call.seconds,
+            call.attempts,
+        )
+        for index, value in enumerate(reply.values)
+    ]

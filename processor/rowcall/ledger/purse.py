@@ -1,0 +1,109 @@
+"""One task's share of the stated limits. Calls draw on it while the store's thread refills it."""
+
+import math
+import threading
+from collections import deque
+
+from rowcall.ledger.book import LEASE_S, Amounts, Ask, Grant, seconds_each
+from rowcall.spec import Limits
+
+
+class Purse:
+    def __init__(self, limits: Limits, holder: int, budget: int, *, resumes: bool) -> None:
+        self._request_s, self._token_s = seconds_each(limits)
+        self._paced = bool(self._request_s or self._token_s)
+        self._holder, self._budget, self._resumes = holder, budget, resumes
+        self._lock = threading.Lock()
+        self._held = self._in_use = self._used = self._charge = Amounts()
+        self._permits: deque[tuple[float, float]] = deque()
+        """When each may be used, and the tokens that it assumes."""
+        self._usual_tokens = self._tokens_owed = self._tokens_assumed = 0.0
+        self._started = 0
+        self._asked_at = self._valid_until = -math.inf
+        self.trade_every_s = 0.05
+
+    def wait_s(self, charge: Amounts, likely_tokens: float, now: float) -> float:
+        """0 takes the charge and a permit. Infinity waits for a call to end, or for a trade."""
+        with self._lock:
+            self._charge = charge
+            self._usual_tokens = self._usual_tokens or likely_tokens
+            if now > self._valid_until or not self._spare().covers(charge):
+                return math.inf
+            if self._paced:
+                self._drop_late_permits(now)
+                if not self._permits:
+                    return math.inf
+                if self._permits[0][0] > now:
+                    return self._permits[0][0] - now
+                self._tokens_assumed += self._permits.popleft()[1]
+            self._in_use = self._in_use.plus(charge)
+            self._started += 1
+            return 0.0
+
+    def settle(self, reserved: Amounts, used: Amounts) -> None:
+        with self._lock:
+            assumed = self._tokens_assumed / self._in_use.calls
+            self._tokens_assumed -= assumed
+            self._tokens_owed += used.tokens - assumed
+            in_use = self._in_use.plus(reserved, -1)
+            self._in_use = in_use if in_use.calls else Amounts()  # no rounding error lingers
+            self._used = self._used.plus(used)
+            if used.tokens:
+                self._usual_tokens += (used.tokens - self._usual_tokens) / 8
+
+    def ask(self, waiting: int, free: int, now: float, *, leaving: bool) -> Ask:
+        """`waiting` calls have yet to go, and the window has room for `free` of them."""
+        with self._lock:
+            horizon_s = 4 * self.trade_every_s
+            rate = self._started / max(now - self._asked_at, 0.01)
+            soon = min(waiting, max(0, free) + math.ceil(1.5 * rate * horizon_s))
+            if self._paced and self._spacing_s():
+                soon = min(soon, 2 + math.ceil(2 * horizon_s / self._spacing_s()))
+            if waiting and self._in_use.calls == 0:
+                soon = max(soon, 1)
+            want = self._in_use.plus(self._charge, soon)
+            keep = Amounts(*map(min, want, self._in_use.plus(self._spare())))
+            need = self._charge if waiting else Amounts()
+            # What cannot pay for the next call goes back, or two tasks could each sit on half.
+            self._held = (
+                Amounts(*map(max, self._in_use, keep)) if keep.covers(need) else self._in_use
+            )
+            self._drop_late_permits(now)
+            ask = Ask(
+                holder=self._holder,
+                budget=self._budget,
+                resumes=self._resumes,
+                used=self._used,
+                in_use=self._in_use,
+                keep=self._held,
+                want=want,
+                need=need,
+                permits=soon - len(self._permits) if self._paced else 0,
+                tokens_per_permit=self._usual_tokens,
+                tokens_owed=self._tokens_owed,
+                leaving=leaving,
+            )
+            self._used, self._tokens_owed, self._started, self._asked_at = Amounts(), 0, 0, now
+            return ask
+
+    def receive(self, ask: Ask, grant: Grant, granted_at: float) -> None:
+        with self._lock:
+            self._held = grant.held
+            self._permits.extend(
+                (granted_at + in_s, ask.tokens_per_permit) for in_s in grant.permits
+            )
+            self.trade_every_s = grant.trade_every_s
+            # Well before the book may hand this share to another task.
+            self._valid_until = granted_at + LEASE_S * 2 / 3
+
+    def _spare(self) -> Amounts:
+        return self._held.plus(self._in_use, -1).plus(self._used, -1)
+
+    def _spacing_s(self) -> float:
+        return max(self._request_s, self._token_s * self._usual_tokens)
+
+    def _drop_late_permits(self, now: float) -> None:
+        """Saved up, they would let out a burst."""
+        late_s = min(2.0, max(0.04, self._spacing_s() / 4))
+        while self._permits and self._permits[0][0] < now - late_s:
+            self._tokens_owed -= self._permits.popleft()[1]

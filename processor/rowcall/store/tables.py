@@ -1,0 +1,45 @@
+"""The store's tables. A change to them, or to what they hold, needs a new FORMAT."""
+
+import sqlalchemy as sa
+
+from rowcall.tally import Tally
+
+FORMAT = 1
+
+metadata = sa.MetaData()
+format_table = sa.Table("rowcall_format", metadata, sa.Column("version", sa.Integer))
+answers = sa.Table(
+    "rowcall_answers",
+    metadata,
+    sa.Column("key", sa.LargeBinary, primary_key=True),
+    # Null while the task named by `holder` is still getting it.
+    sa.Column("answer", sa.LargeBinary),
+    sa.Column("holder", sa.BigInteger),
+    # Set for a failure, which binds only the run that met it.
+    sa.Column("failed_in", sa.BigInteger),
+    sa.Column("stored_at", sa.BigInteger),
+    # Set only by streams.
+    sa.Column("expires_at", sa.Double),
+)
+_expires = answers.c.expires_at.is_not(None)
+sa.Index("rowcall_expiry", answers.c.expires_at, sqlite_where=_expires, postgresql_where=_expires)
+books = sa.Table(
+    "rowcall_books",
+    metadata,
+    sa.Column("work", sa.LargeBinary, primary_key=True),
+    sa.Column("book", sa.LargeBinary),
+)
+holders = sa.Table(
+    "rowcall_holders",
+    metadata,
+    sa.Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("alive_until", sa.Double, nullable=False),
+)
+runs = sa.Table(
+    "rowcall_runs",
+    metadata,
+    sa.Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
+    *(sa.Column(name, sa.BigInteger, server_default="0") for name in Tally.__struct_fields__),
+    sa.Column("stopped_stage", sa.Text),
+    sa.Column("stop_reason", sa.Text),
+)
