@@ -21,6 +21,7 @@ _COMMANDS = [
     "preview",
     "run",
     "models",
+    "prompts",
 ]
 STOPPED = 1
 WRONG_USAGE = 2

@@ -1,10 +1,16 @@
 """List registered models, show one, or link one to its endpoint."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
 from rowcall_connectors.errors import ConfigError
-from rowcall_jobs.cli.output import print_json
+from rowcall_jobs.cli.flags import (
+    add_pairs_flag,
+    add_registry_flags,
+    add_returns_flags,
+    flagged_returns,
+)
+from rowcall_jobs.cli.output import print_json, print_record
 
 if TYPE_CHECKING:
     from rowcall import ModelInfo
@@ -21,7 +27,6 @@ _TEXT_FLAGS = {
     "system": "the system message",
     "prompt": "the user message, with {column} placeholders",
     "saved_prompt": "a sample, or a prompt in MLflow's prompt registry",
-    "returns": "the output's type, as Spark DDL",
 }
 
 
@@ -35,8 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         action = actions.add_parser(name, help=purpose, description=purpose)
         if command is not _list:
             action.add_argument("model", metavar="MODEL", help="NAME, NAME/3 or NAME@alias")
-        action.add_argument("--registry", metavar="URI", help="default: MLflow's own settings")
-        action.add_argument("--json", action="store_true", help="print JSON")
+        add_registry_flags(action)
         action.set_defaults(command=command)
         if command is _link:
             _add_details(action)
@@ -47,30 +51,12 @@ def _add_details(parser: ArgumentParser) -> None:
     details.add_argument("--job", metavar="JOB", help="take the details from this job file")
     for name, purpose in (_ENDPOINT_FLAGS | _TEXT_FLAGS).items():
         details.add_argument(f"--{name.replace('_', '-')}", help=purpose)
-    details.add_argument("--labels", metavar="A,B", help="the labels that the output is one of")
-    for name, example in (("param", "temperature=0"), ("price", "input=0.15")):
-        details.add_argument(
-            f"--{name}",
-            type=_assignment,
-            action="append",
-            metavar="NAME=VALUE",
-            help=f"such as {example}; may be repeated",
-        )
+    add_returns_flags(details)
+    add_pairs_flag(details, "param", "temperature=0")
+    add_pairs_flag(details, "price", "input=0.15")
     details.add_argument(
         "--remove", action="append", default=[], metavar="DETAIL", help="drop a stored detail"
     )
-
-
-def _assignment(text: str) -> tuple[str, Any]:
-    import msgspec
-
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise ArgumentTypeError(f"{text!r} is not NAME=VALUE")
-    try:
-        return name, msgspec.json.decode(value)
-    except msgspec.DecodeError:
-        return name, value
 
 
 def _list(arguments: Namespace) -> int:
@@ -119,23 +105,14 @@ def _flagged(arguments: Namespace) -> dict[str, Any]:
     details = {name: given[name] for name in _TEXT_FLAGS if name in given}
     if endpoint := {name: given[name] for name in _ENDPOINT_FLAGS if name in given}:
         details["endpoint"] = ({"kind": "gateway"} if "route" in endpoint else {}) | endpoint
-    if "labels" in given:
-        if "returns" in given:
-            raise ConfigError("Give only one of --labels and --returns.")
-        details["returns"] = [label.strip() for label in arguments.labels.split(",")]
+    if (returns := flagged_returns(arguments)) is not None:
+        details["returns"] = returns
     pairs = {"params": arguments.param, "price": arguments.price}
     return details | {name: dict(each) for name, each in pairs.items() if each}
 
 
 def _print(info: "ModelInfo", as_json: bool) -> int:
-    import sys
-
-    from ruamel.yaml import YAML
-
     shown = {"name": info.name, "version": info.version}
     shown |= info.model_dump(mode="json", exclude_unset=True, exclude_none=True)
-    if as_json:
-        print_json(shown)
-    else:
-        YAML().dump({name: value for name, value in shown.items() if value}, sys.stdout)
+    print_record(shown, as_json)
     return 0
