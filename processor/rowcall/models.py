@@ -3,8 +3,7 @@
 import json
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel
-
+from rowcall.returns import storable_returns
 from rowcall.spec import Details
 from rowcall.targets import reach
 from rowcall_connectors.endpoints import HttpEndpoint
@@ -76,8 +75,8 @@ def link(model: str, registry: str | None = None, **settings: Any) -> ModelInfo:
         raise ConfigError(f"{version} has no endpoint yet, so link needs one.")
     if changes.endpoint is not None:
         linked = linked.replace(serves=_what_it_serves(linked, opened))
-    if isinstance(linked.returns, type) and issubclass(linked.returns, BaseModel):
-        linked = linked.replace(returns=linked.returns.model_json_schema())
+    if linked.returns is not None:
+        linked = linked.replace(returns=storable_returns(linked.returns))
     stored = linked.model_dump(mode="json", exclude_unset=True, exclude_none=True)
     stored["endpoint"]["kind"] = linked.endpoint and linked.endpoint.kind
     opened.set_tag(version, TAG, json.dumps({"format": FORMAT, **stored}, ensure_ascii=False))
