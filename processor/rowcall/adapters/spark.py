@@ -4,31 +4,23 @@ Deterministic, so that Spark may skip it: `count()` makes no call, and `show()` 
 on an input column pays only for the rows that remain. The store absorbs repeated evaluation.
 """
 
-import time
 import uuid
-from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 import pyarrow as pa
-from pyspark import TaskContext
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import Column as SparkColumn
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
-from pyspark.sql.pandas.functions import arrow_udf
-from pyspark.sql.pandas.types import from_arrow_type, to_arrow_type
+from pyspark.sql.pandas.types import to_arrow_type
 
 from rowcall.adapters.convert import to_pandas
 from rowcall.adapters.frame import Picked
+from rowcall.adapters.spark_udf import answers, rows_of
 from rowcall.columns import Column
-from rowcall.engine.stream import stream
-from rowcall.plan import Plan, Rows
+from rowcall.plan import Plan
 from rowcall.preview.selection import Selection
 from rowcall_connectors.errors import ConfigError
-
-_OUTPUT_BUFFER_BYTES = 65536
-_FLUSH_EVERY_S = 0.5
 
 
 class SparkFrame:
@@ -58,7 +50,7 @@ class SparkFrame:
         # Spark would move a deterministic UDF below the user's own join or limit, and send rows
         # that were narrowed away. It cannot move it below a nondeterministic column that feeds it.
         fenced = self._by_position().select("*", sql.spark_partition_id().alias(fence))
-        call = _udf(plan)(sql.col(fence), *self._arguments(plan))
+        call = answers(plan, sql.col(fence), self._arguments(plan))
         answered = fenced.select("*", call.alias(result)).drop(fence)
         new = [sql.col(result)[field.name].alias(field.name) for field in plan.result_type]
         extended = answered.select("*", *new).drop(result)
@@ -84,7 +76,7 @@ class SparkFrame:
         width = len(self.names)
         shown = to_pandas(table.select(range(width)).rename_columns(self.names))
         columns = [column.combine_chunks() for column in table.columns[width:]]
-        return Picked(shown.set_axis(selection.rows or shown.index), _rows(plan, columns))
+        return Picked(shown.set_axis(selection.rows or shown.index), rows_of(plan, columns))
 
     @cached_property
     def _plain(self) -> bool:
@@ -115,38 +107,6 @@ class SparkFrame:
 
 def _named(*path: str) -> SparkColumn:
     return sql.col(".".join(f"`{name.replace('`', '``')}`" for name in path))
-
-
-def _rows(plan: Plan, columns: list[pa.Array]) -> Rows:
-    return plan.rows(columns, columns[-1] if plan.task.samples else None)
-
-
-def _udf(plan: Plan) -> Any:
-    def rowcall(batches: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
-        task = TaskContext.get()
-        stage = "" if task is None else str(task.stageId())
-        rows = (_rows(plan, list(batch[1:])) for batch in batches)
-        yield from _flushed(stream(plan, rows, stage))
-
-    result_type = from_arrow_type(plan.result_type, prefer_timestamp_ntz=True)
-    return arrow_udf(rowcall, result_type)  # type: ignore[call-overload]
-
-
-def _flushed(results: Iterator[pa.Array]) -> Iterator[pa.Array]:
-    """Now and then pushes the results through the worker's output buffer with empty batches.
-
-    So finished rows arrive, and a worker whose reader has gone (after a `limit`) meets a broken
-    pipe and stops paying.
-    """
-    due = time.monotonic() + _FLUSH_EVERY_S
-    for result in results:
-        if len(result):
-            yield result
-        if time.monotonic() >= due:
-            empty = pa.nulls(0, result.type)
-            size = pa.ipc.get_record_batch_size(pa.record_batch([empty], names=["result"]))
-            yield from [empty] * (_OUTPUT_BUFFER_BYTES // size + 1)
-            due = time.monotonic() + _FLUSH_EVERY_S
 
 
 def _at_positions(data: DataFrame, selection: Selection) -> pa.Table:
