@@ -30,7 +30,7 @@ class Resolved:
     @property
     def type(self) -> ModelType:
         spec = self.spec
-        prompted = spec.prompt or spec.system or self.saved
+        prompted = spec.prompt or spec.system or self.saved or spec.images
         llm = prompted or self.endpoint.kind in ("gateway", "openai")
         return spec.type or ("llm" if llm else "ml")
 

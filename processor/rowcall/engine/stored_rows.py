@@ -30,6 +30,8 @@ class _Request(msgspec.Struct, gc=False):
     answer: Answer | None = None
     value: Any = None
     failure: Failure | None = None
+    repeats: int = 0
+    """The bytes of the rows that joined it. The caller holds them too, images and all."""
 
 
 class StoredRows:
@@ -65,8 +67,8 @@ class StoredRows:
         rows, ready = self._rows, []
         while rows and rows[0].answer is not None:
             ready.append(request := rows.popleft())
-            self.bytes_held -= request.size
-            request.size = 0
+            self.bytes_held -= request.size + request.repeats
+            request.size = request.repeats = 0
         values, failures = self._plan.task.finish([request.value for request in ready])
         failures |= {row: each.failure for row, each in enumerate(ready) if each.failure}
         answers = [request.answer for request in ready if request.answer is not None]
@@ -85,6 +87,8 @@ class StoredRows:
         waiting = self._open.get(key)
         if request is None:
             if waiting and waiting[0].first_answer is None:
+                waiting[0].repeats += len(text)
+                self.bytes_held += len(text)
                 return waiting[0]
             request = _Request(row, draw, len(text))
             self.bytes_held += request.size
