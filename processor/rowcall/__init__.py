@@ -1,8 +1,11 @@
 """Run a registered model over every row of a Spark or pandas DataFrame."""
 
 from rowcall import prompts
+from rowcall.adapters.source import ArrowSource
 from rowcall.models import ModelInfo, describe, link, list_models
+from rowcall.preview.compare import Comparison, compare
 from rowcall.preview.preview import Preview
+from rowcall.preview.start import preview_chain
 from rowcall.processor import Processor
 from rowcall.run import Run
 from rowcall.spec import Limits, Price, Spec
@@ -18,7 +21,9 @@ from rowcall_connectors.errors import (
 from rowcall_connectors.params import Params
 
 __all__ = [
+    "ArrowSource",
     "BudgetSpent",
+    "Comparison",
     "ConfigError",
     "EndpointError",
     "Function",
@@ -35,8 +40,10 @@ __all__ = [
     "Run",
     "Spec",
     "StoreError",
+    "compare",
     "describe",
     "link",
     "list_models",
+    "preview_chain",
     "prompts",
 ]

@@ -11,8 +11,9 @@ from rowcall.adapters import adapt
 from rowcall.jobfile import only_processor
 from rowcall.planner import make_plan
 from rowcall.predict import Predictor
-from rowcall.preview.preview import Preview, run_preview
-from rowcall.preview.selection import Selection
+from rowcall.preview.preview import Preview
+from rowcall.preview.start import preview_chain
+from rowcall.preview.trial import Progress
 from rowcall.prompts.defaults import known_conversation
 from rowcall.prompts.saved import placeholders_of
 from rowcall.resolve import resolve
@@ -80,12 +81,16 @@ class Processor:
         where: str | None = None,
         random: int | None = None,
         seed: int | None = None,
+        expected: str | None = None,
+        progress: Progress | None = None,
     ) -> Preview:
-        """Tries the top 3 rows, or those picked by position, SQL condition or chance."""
-        selection = Selection(top=top, rows=rows, where=where, random=random, seed=seed)
-        frame = adapt(data)
-        plan = make_plan(resolve(self.spec), frame, self._private, on_driver=True)
-        return run_preview(plan, frame, selection)
+        """Tries the top 3 rows, or those picked by position, SQL condition or chance.
+
+        `expected` names a column of known answers. `progress` hears the rows done and the rows in
+        all at least every half second, and cancels the preview by raising.
+        """
+        picking = {"top": top, "rows": rows, "where": where, "random": random, "seed": seed}
+        return preview_chain([self], data, expected=expected, progress=progress, **picking)[0]
 
     def predict(self, /, **inputs: Any) -> Any:
         """The answer for one row, given by input names. Raises `RowError` if there is none."""

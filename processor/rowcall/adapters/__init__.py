@@ -5,6 +5,7 @@ from typing import Any
 import pyarrow as pa
 
 from rowcall.adapters.frame import Frame
+from rowcall.adapters.source import ArrowSource
 from rowcall_connectors.errors import ConfigError
 
 
@@ -13,7 +14,7 @@ def adapt(data: Any) -> Frame:
     kinds = {
         f"{kind.__module__.partition('.frame')[0]}.{kind.__name__}" for kind in type(data).mro()
     }
-    if isinstance(data, pa.Table | pa.RecordBatchReader):
+    if isinstance(data, pa.Table | pa.RecordBatchReader | ArrowSource):
         from rowcall.adapters.arrow import ArrowFrame
 
         return ArrowFrame(data)

@@ -1,23 +1,33 @@
 """Arrow tables, and streams of batches that are answered as they are read."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
+from typing_extensions import Self
 
+from rowcall.adapters.arrow_pick import pick_rows
+from rowcall.adapters.arrow_scan import scan_batches
 from rowcall.adapters.convert import draws_of, to_pandas, value_of
-from rowcall.adapters.frame import Picked
+from rowcall.adapters.scan import Measure, Scan
+from rowcall.adapters.source import ArrowSource
+from rowcall.columns import Column
 from rowcall.engine.stream import stream
 from rowcall.plan import Plan, Rows
 from rowcall.preview.selection import Selection
 from rowcall_connectors.errors import ConfigError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class ArrowFrame:
     time_zone = None
     on_cluster = False
 
-    def __init__(self, data: pa.Table | pa.RecordBatchReader) -> None:
+    def __init__(self, data: pa.Table | pa.RecordBatchReader | ArrowSource) -> None:
         self._data = data
         self.is_lazy = not isinstance(data, pa.Table)
         self.names: list[str] = data.schema.names
@@ -27,25 +37,71 @@ class ArrowFrame:
 
     def apply(self, plan: Plan) -> pa.Table | pa.RecordBatchReader:
         schema = pa.schema([*self._data.schema, *plan.result_type])
+        answered = _answered(plan, self._batches(None), schema)
         if isinstance(self._data, pa.Table):
-            return pa.Table.from_batches(_answered(plan, self._data.to_batches(), schema), schema)
-        return pa.RecordBatchReader.from_batches(schema, _answered(plan, self._data, schema))
+            return pa.Table.from_batches(answered, schema)
+        return pa.RecordBatchReader.from_batches(schema, answered)
 
-    def pick(self, plan: Plan, selection: Selection) -> Picked:
-        if selection.where is not None or not isinstance(self._data, pa.Table):
-            raise ConfigError("Arrow data is previewed as a table, by top, rows or random.")
-        positions = selection.positions(len(self._data))
-        table = self._data.take(pa.array(positions, pa.int64()))
-        batch = pa.record_batch([column.combine_chunks() for column in table.columns], table.schema)
-        return Picked(to_pandas(table).set_axis(positions), _rows(plan, batch))
+    def pick(self, selection: Selection, plans: Sequence[Plan]) -> "ArrowPicked":
+        if isinstance(self._data, pa.RecordBatchReader):
+            raise ConfigError(
+                "A RecordBatchReader can be read only once, so a preview would use it up. "
+                "Preview a table or a rowcall.ArrowSource."
+            )
+        found = pick_rows(self._batches(None), self.names, selection)
+        rows = [row for _, row in found]
+        table = pa.Table.from_batches(rows) if rows else self._data.schema.empty_table()
+        return ArrowPicked(table, [position for position, _ in found])
+
+    def scan(self, measure: Measure) -> Scan:
+        positions = sorted({column.position for column in measure.columns}) or [0]
+        names = [self.names[position] for position in positions]
+        by_name = all(self.names.count(name) == 1 for name in names)
+        fields = dict(zip(positions, names if by_name else positions, strict=True))
+        batches = (
+            (len(batch), {position: batch.column(field) for position, field in fields.items()})
+            for batch in self._batches(names if by_name else None)
+        )
+        return scan_batches(batches, measure)
+
+    def _batches(self, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
+        """With at least these columns."""
+        data = self._data
+        if isinstance(data, ArrowSource):
+            yield from data.batches(columns)
+        else:
+            yield from data.to_batches() if isinstance(data, pa.Table) else data
+
+
+@dataclass(frozen=True)
+class ArrowPicked:
+    rows: pa.Table
+    positions: list[int] | None
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        shown = to_pandas(self.rows)
+        return shown if self.positions is None else shown.set_axis(self.positions)
+
+    def values(self, column: Column) -> pa.Array:
+        return value_of(column, self.rows.column(column.position).combine_chunks())
+
+    def draws(self, plan: Plan) -> pa.Array:
+        return _draws(plan, self.rows)
+
+    def followed_by(self, results: pa.Table) -> Self:
+        names = [*self.rows.column_names, *results.column_names]
+        return replace(self, rows=pa.table([*self.rows.columns, *results.columns], names=names))
+
+
+def _draws(plan: Plan, rows: pa.RecordBatch | pa.Table) -> pa.Array:
+    key = [value_of(column, rows.column(column.position)) for column in plan.key]
+    return draws_of(column.to_pylist() for column in key or rows.columns)
 
 
 def _rows(plan: Plan, batch: pa.RecordBatch) -> Rows:
-    draws = None
-    if plan.task.samples:
-        key = [value_of(column, batch.column(column.position)) for column in plan.key]
-        draws = draws_of(column.to_pylist() for column in key or batch.columns)
-    return plan.rows([value_of(each, batch.column(each.position)) for each in plan.columns], draws)
+    values = [value_of(column, batch.column(column.position)) for column in plan.columns]
+    return plan.rows(values, _draws(plan, batch) if plan.task.samples else None)
 
 
 def _answered(

@@ -1,22 +1,37 @@
 """What planning and preview need from a kind of frame."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-from rowcall.columns import Schema
-from rowcall.plan import Plan, Rows
+import pyarrow as pa
+
+from rowcall.adapters.scan import Measure, Scan
+from rowcall.columns import Column, Schema
+from rowcall.plan import Plan
 from rowcall.preview.selection import Selection
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass(frozen=True)
-class Picked:
-    table: "pd.DataFrame"
-    """The picked rows, with all their columns."""
-    rows: Rows
-    """The same rows, exactly as the full run would hand them to the engine."""
+class Picked(Protocol):
+    """A few rows, whose values are exactly those that the full run would hand to the engine."""
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """The rows, with all their columns."""
+
+    @property
+    def positions(self) -> list[int] | None:
+        """Where they stand in the frame, if that is known."""
+
+    def values(self, column: Column) -> pa.Array: ...
+
+    def draws(self, plan: Plan) -> pa.Array:
+        """What tells the rows apart, for a plan that samples."""
+
+    def followed_by(self, results: pa.Table) -> "Picked":
+        """The same rows as the next processor would find them."""
 
 
 class Frame(Schema, Protocol):
@@ -33,4 +48,8 @@ class Frame(Schema, Protocol):
     def apply(self, plan: Plan) -> Any:
         """The same kind of frame, with the new columns."""
 
-    def pick(self, plan: Plan, selection: Selection) -> Picked: ...
+    def pick(self, selection: Selection, plans: Sequence[Plan]) -> Picked:
+        """Rows for `plans`, which read this frame's own columns."""
+
+    def scan(self, measure: Measure) -> Scan:
+        """One pass over the columns that `measure` names."""

@@ -1,14 +1,19 @@
 """pandas DataFrames: answered at once, with the same index and order."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
-from rowcall.adapters.convert import draws_of, value_of, with_results
-from rowcall.adapters.frame import Picked
+from rowcall.adapters.arrow_pick import mentioned, pick_rows
+from rowcall.adapters.arrow_scan import scan_batches
+from rowcall.adapters.convert import draws_of, to_series, value_of, with_results
+from rowcall.adapters.scan import Measure, Scan
+from rowcall.columns import Column
 from rowcall.engine.stream import answer_all
-from rowcall.plan import Plan, Rows
+from rowcall.plan import Plan
 from rowcall.preview.selection import Selection
 from rowcall_connectors.errors import ConfigError
 from rowcall_prompts import as_text
@@ -27,48 +32,58 @@ class PandasFrame:
         return self._array(position).type
 
     def apply(self, plan: Plan) -> pd.DataFrame:
-        return with_results(self._data, answer_all(plan, self._rows(plan, None)))
+        draws = _draws(plan, self._data, self.values) if plan.task.samples else None
+        rows = plan.rows(list(map(self.values, plan.columns)), draws)
+        return with_results(self._data, answer_all(plan, rows))
 
-    def pick(self, plan: Plan, selection: Selection) -> Picked:
-        if selection.where is None:
-            positions = selection.positions(len(self._data))
-        else:
-            matching = self._matching(selection.where)
-            positions = [matching[index] for index in selection.positions(len(matching))]
-        return Picked(self._data.iloc[positions], self._rows(plan, positions))
+    def pick(self, selection: Selection, plans: Sequence[Plan]) -> "PandasPicked":
+        used = mentioned(self.names, selection.where)
+        columns = [pa.nulls(len(self._data)), *map(self._array, used)]
+        batch = pa.record_batch(columns, names=["", *(self.names[position] for position in used)])
+        positions = [position for position, _ in pick_rows([batch], self.names, selection)]
+        return PandasPicked(self._data.iloc[positions], positions, self)
 
-    def _matching(self, condition: str) -> list[int]:
-        """SQL, as on Spark, so that one condition serves both."""
-        import duckdb
+    def scan(self, measure: Measure) -> Scan:
+        wholes = {column.position: self._array(column.position) for column in measure.columns}
+        return scan_batches([(len(self._data), wholes)], measure)
 
-        try:
-            with duckdb.connect(config={"enable_external_access": False}) as connection:
-                table = connection.from_df(self._data.reset_index(drop=True))
-                flags = table.select(duckdb.SQLExpression(condition).cast("boolean")).fetchall()
-        except duckdb.Error as error:
-            raise ConfigError(f"where: {error}") from None
-        return [position for position, (flag,) in enumerate(flags) if flag]
-
-    def _rows(self, plan: Plan, positions: list[int] | None) -> Rows:
-        # Whole columns are converted first, so a row's type never depends on what else is picked.
-        def read(columns: Any) -> list[pa.Array]:
-            values = (value_of(column, self._array(column.position)) for column in columns)
-            if positions is None:
-                return list(values)
-            return [each.take(pa.array(positions, pa.int64())) for each in values]
-
-        draws = None
-        if plan.task.samples and plan.key:
-            draws = draws_of(column.to_pylist() for column in read(plan.key))
-        elif plan.task.samples:
-            data = self._data if positions is None else self._data.iloc[positions]
-            draws = draws_of([data.index.tolist(), *(each.tolist() for _, each in data.items())])
-        return plan.rows(read(plan.columns), draws)
+    def values(self, column: Column) -> pa.Array:
+        return value_of(column, self._array(column.position))
 
     def _array(self, position: int) -> pa.Array:
         if position not in self._arrays:
             self._arrays[position] = to_array(self._data.iloc[:, position], self.names[position])
         return self._arrays[position]
+
+
+@dataclass(frozen=True)
+class PandasPicked:
+    table: pd.DataFrame
+    positions: list[int]
+    source: PandasFrame
+    added: list[pa.Array] = field(default_factory=list)
+    """The columns that earlier processors added."""
+
+    def values(self, column: Column) -> pa.Array:
+        if (index := column.position - len(self.source.names)) < 0:
+            # Whole columns are converted, so a row's type never depends on what else is picked.
+            return self.source.values(column).take(pa.array(self.positions, pa.int64()))
+        # In a full run they pass through pandas, which spells a map or a nested float its own way.
+        added = value_of(column, self.added[index])
+        return to_array(to_series(added), str(column)) if added.null_count < len(added) else added
+
+    def draws(self, plan: Plan) -> pa.Array:
+        return _draws(plan, self.table, self.values)
+
+    def followed_by(self, results: pa.Table) -> "PandasPicked":
+        added = [*self.added, *(column.combine_chunks() for column in results.columns)]
+        return replace(self, table=with_results(self.table, results), added=added)
+
+
+def _draws(plan: Plan, data: pd.DataFrame, values: Callable[[Column], pa.Array]) -> pa.Array:
+    if plan.key:
+        return draws_of(values(column).to_pylist() for column in plan.key)
+    return draws_of([data.index.tolist(), *(each.tolist() for _, each in data.items())])
 
 
 def to_array(values: Any, name: str) -> pa.Array:

@@ -5,18 +5,22 @@ on an input column pays only for the rows that remain. The store absorbs repeate
 """
 
 import uuid
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import pyarrow as pa
-from pyspark.errors import AnalysisException, PySparkException
+from pyspark.errors import PySparkException
 from pyspark.sql import Column as SparkColumn
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
-from pyspark.sql.pandas.types import to_arrow_type
+from pyspark.sql.pandas.types import from_arrow_type
 
-from rowcall.adapters.convert import to_pandas
-from rowcall.adapters.frame import Picked
-from rowcall.adapters.spark_udf import answers, rows_of
+from rowcall.adapters.scan import Measure, Scan
+from rowcall.adapters.spark_fetch import arrow_type_of, fetch_arrow
+from rowcall.adapters.spark_pick import SparkPicked, matching, pick_rows
+from rowcall.adapters.spark_scan import scan_frame
+from rowcall.adapters.spark_udf import answers
 from rowcall.columns import Column
 from rowcall.plan import Plan
 from rowcall.preview.selection import Selection
@@ -38,7 +42,7 @@ class SparkFrame:
     def type_of(self, position: int) -> pa.DataType:
         field = self._fields[position]
         try:
-            return to_arrow_type(field.dataType, timezone="UTC")
+            return arrow_type_of(field.dataType)
         except PySparkException:
             raise ConfigError(
                 f"The column {field.name!r} is {field.dataType.simpleString()}, which cannot be "
@@ -56,27 +60,30 @@ class SparkFrame:
         extended = answered.select("*", *new).drop(result)
         return extended if self._plain else extended.toDF(*self.names, *plan.result_type.names)
 
-    def pick(self, plan: Plan, selection: Selection) -> Picked:
-        data = self._data
-        if selection.where is not None:
-            try:
-                data = data.where(selection.where)
-                data.schema  # noqa: B018 - Spark Connect analyses only when asked
-            except AnalysisException as error:
-                raise ConfigError(f"where: {str(error).splitlines()[0]}") from None
-        arguments = self._arguments(plan)
-        named = (each.alias(f"rowcall_argument_{index}") for index, each in enumerate(arguments))
-        data = SparkFrame(data)._by_position().select("*", *named)
-        if selection.rows is not None:
-            table = _at_positions(data, selection)
-        elif selection.random is not None:
-            table = data.orderBy(sql.rand(selection.seed)).limit(selection.random).toArrow()
-        else:
-            table = data.limit(selection.most).toArrow()
+    def pick(self, selection: Selection, plans: Sequence[Plan]) -> SparkPicked:
+        sampling = [plan for plan in plans if plan.task.samples]
+        draws = (self._draw(plan).alias(f"rowcall_draw_{plan.run}") for plan in sampling)
+        data = SparkFrame(matching(self._data, selection.where))._by_position()
+        table, positions = pick_rows(data.select("*", *draws), selection)
         width = len(self.names)
-        shown = to_pandas(table.select(range(width)).rename_columns(self.names))
-        columns = [column.combine_chunks() for column in table.columns[width:]]
-        return Picked(shown.set_axis(selection.rows or shown.index), rows_of(plan, columns))
+        fetched = zip(sampling, table.columns[width:], strict=True)
+        return SparkPicked(
+            table.select(range(width)).rename_columns(self.names),
+            positions,
+            {plan.run: column.combine_chunks() for plan, column in fetched},
+            self._draws_of,
+        )
+
+    def scan(self, measure: Measure) -> Scan:
+        return scan_frame(self._by_position(), self._value, measure)
+
+    def _draws_of(self, rows: pa.Table, plan: Plan) -> pa.Array:
+        """Sends rows that a preview has extended back to Spark, to be told apart as in a run."""
+        rows = rows.rename_columns([f"c{position}" for position in range(rows.num_columns)])
+        schema: Any = from_arrow_type(pa.struct(rows.schema), prefer_timestamp_ntz=True)
+        one_task = self._data.sparkSession.range(0, 1, 1, 1)
+        again = one_task.mapInArrow(lambda _: rows.to_batches(), schema)
+        return fetch_arrow(again.select(SparkFrame(again)._draw(plan))).column(0).combine_chunks()
 
     @cached_property
     def _plain(self) -> bool:
@@ -92,14 +99,15 @@ class SparkFrame:
 
     def _arguments(self, plan: Plan) -> list[SparkColumn]:
         arguments = [self._value(column) for column in plan.columns]
-        if plan.task.samples:
-            parts = [self._value(column) for column in plan.key] or map(_named, self._own_names)
-            row = sql.struct(*(part.alias(str(index)) for index, part in enumerate(parts)))
-            # JSON, because Spark hashes no maps; its default format would drop microseconds.
-            times = "yyyy-MM-dd'T'HH:mm:ss.SSSSSS"
-            formats = {"timestampFormat": f"{times}XXX", "timestampNTZFormat": times}
-            arguments.append(sql.sha2(sql.to_json(row, formats), 256))
-        return arguments
+        return [*arguments, self._draw(plan)] if plan.task.samples else arguments
+
+    def _draw(self, plan: Plan) -> SparkColumn:
+        parts = [self._value(column) for column in plan.key] or map(_named, self._own_names)
+        row = sql.struct(*(part.alias(str(index)) for index, part in enumerate(parts)))
+        # JSON, because Spark hashes no maps; its default format would drop microseconds.
+        times = "yyyy-MM-dd'T'HH:mm:ss.SSSSSS"
+        formats = {"timestampFormat": f"{times}XXX", "timestampNTZFormat": times}
+        return sql.sha2(sql.to_json(row, formats), 256)
 
     def _value(self, column: Column) -> SparkColumn:
         return _named(self._own_names[column.position], *column.path[1:])
@@ -107,16 +115,3 @@ class SparkFrame:
 
 def _named(*path: str) -> SparkColumn:
     return sql.col(".".join(f"`{name.replace('`', '``')}`" for name in path))
-
-
-def _at_positions(data: DataFrame, selection: Selection) -> pa.Table:
-    """Numbers the first rows on one executor, so only the picked ones reach the driver."""
-    assert selection.rows is not None
-    number = sql.monotonically_increasing_id().alias("rowcall_position")
-    first = data.limit(max(selection.rows, default=0) + 1).coalesce(1).select("*", number)
-    found = first.where(sql.col("rowcall_position").isin(selection.rows)).toArrow()
-    positions = found.column("rowcall_position").to_pylist()
-    if len(positions) < len(set(selection.rows)):
-        selection.positions(data.count())
-    order = pa.array([positions.index(row) for row in selection.rows], pa.int64())
-    return found.drop_columns("rowcall_position").take(order)

@@ -1,32 +1,105 @@
-"""Runs the full run's own plan and engine on the picked rows."""
+"""A processor's answers to a few rows, and what they say about the full run."""
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import asdict
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from rowcall.adapters.convert import with_results
-from rowcall.adapters.frame import Frame
-from rowcall.engine.stream import answer_all
-from rowcall.plan import Plan
+from rowcall.adapters.scan import Scan
+from rowcall.columns import Column
+from rowcall.preview import sections
+from rowcall.preview.accuracy import Accuracy, accuracy_of
+from rowcall.preview.findings import Finding, findings_in_frame, findings_in_rows
+from rowcall.preview.forecast import Forecast, make_forecast
+from rowcall.preview.plain import plain_values
+from rowcall.preview.records import Record
 from rowcall.preview.selection import Selection
+from rowcall.preview.trial import Trial
+from rowcall.preview.view import Report, Section, View
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_OUTAGE_S = 60
 
+class Preview(Report):
+    def __init__(self, trial: Trial, selection: Selection, expected: Column | None) -> None:
+        self._trial = trial
+        self._selection = selection
+        self._expected = expected
+        self.records: list[Record] = trial.records
+        """Each row's inputs, request, answer or error, tokens and time."""
+        self.seed = None if selection.random is None else selection.seed
+        """What picks the same random rows again."""
 
-@dataclass(frozen=True)
-class Preview:
-    frame: "pd.DataFrame"
-    """The picked rows with the new columns."""
+    @cached_property
+    def frame(self) -> "pd.DataFrame":
+        """The picked rows with the new columns."""
+        return self._trial.frame
 
-    def __repr__(self) -> str:
-        return str(self.frame.to_string())
+    @cached_property
+    def forecast(self) -> Forecast:
+        """The full run. The first use scans the mapped columns once; it makes no call."""
+        at_random = self._selection.random is not None and self._selection.where is None
+        return make_forecast(self._trial, self._scan, at_random=at_random)
 
+    @cached_property
+    def accuracy(self) -> Accuracy | None:
+        """None without `expected`, or if no row that was sent has an expected answer."""
+        if self._truths is None:
+            return None
+        return accuracy_of(self._trial, str(self._expected), self._truths)
 
-def run_preview(plan: Plan, frame: Frame, selection: Selection) -> Preview:
-    picked = frame.pick(plan, selection)
-    # Failed rows are what a preview is there to show, and someone is waiting for it.
-    limits = plan.limits.replace(**{"outage_s": _OUTAGE_S} | plan.limits.given())
-    trial = replace(plan, limits=limits.replace(max_error_rate=1))
-    return Preview(with_results(picked.table, answer_all(trial, picked.rows)))
+    @property
+    def findings(self) -> list[Finding]:
+        """What is worth a look before paying. It covers the whole frame, so it needs the scan."""
+        return self._findings(forecast=True)
+
+    def as_dict(self, forecast: bool = False) -> dict[str, Any]:
+        """Ready for strict JSON. Without `forecast`, findings cover the previewed rows only."""
+        stage, records = self._trial.stage, [record.as_dict() for record in self.records]
+        for record, truth in zip(records, self._truths or (), strict=False):
+            record["expected"] = truth
+        return {
+            "model": stage.model,
+            "output": stage.plan.output,
+            "selection": self._selection.model_dump()
+            | {"description": self._selection.describe(len(records))},
+            "records": records,
+            "accuracy": None if self.accuracy is None else asdict(self.accuracy),
+            "forecast": self.forecast.as_dict() if forecast else None,
+            "findings": list(map(asdict, self._findings(forecast=forecast))),
+        }
+
+    @cached_property
+    def _scan(self) -> Scan:
+        stage = self._trial.stage
+        return stage.source.scan(stage.measure)
+
+    @cached_property
+    def _truths(self) -> list[Any] | None:
+        if self._expected is None:
+            return None
+        values = self._trial.after.values(self._expected)
+        return plain_values(values, self._trial.stage.source.time_zone)
+
+    @property
+    def _has_forecast(self) -> bool:
+        return "forecast" in vars(self)
+
+    def _findings(self, *, forecast: bool) -> list[Finding]:
+        in_frame = findings_in_frame(self._trial, self._scan, self.forecast) if forecast else ()
+        return [*in_frame, *findings_in_rows(self._trial, scanned=forecast)]
+
+    def _view(self, *, forecast: bool) -> View:
+        stage, records, parts = self._trial.stage, self.records, []
+        if records:
+            output = stage.plan.output
+            parts.append(sections.rows_section(output, records, self._truths, self.accuracy))
+        if self._expected is not None:
+            parts.append(sections.accuracy_section(self.accuracy))
+        if forecast:
+            tiles = sections.forecast_tiles(self.forecast, uses_tokens=stage.type != "ml")
+            parts.append(Section("Forecast of the full run", tiles, notes=self.forecast.notes))
+        if findings := self._findings(forecast=forecast):
+            parts.append(Section("Worth a look", warnings=[each.message for each in findings]))
+        facts = [stage.model, self._selection.describe(len(records)), sections.spending(records)]
+        return View("Preview", stage.plan.output, facts, parts)

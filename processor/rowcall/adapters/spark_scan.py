@@ -1,0 +1,72 @@
+"""Measures a Spark DataFrame for a forecast: one aggregation, with no Python on the executors."""
+
+from collections.abc import Callable
+from functools import reduce
+from operator import or_
+
+import pyarrow as pa
+from pyspark.sql import Column as SparkColumn
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as sql
+
+from rowcall.adapters.scan import GROUPS_PER_DOUBLING, Measure, Scan, SizeGroup
+from rowcall.columns import Column
+
+_EXCLUDED, _NULL_INPUT = -1, -2
+# Counting distinct rows exactly would shuffle them all. A sketch of this size is all but exact up
+# to some thousands of rows in a group, and has this relative error beyond.
+_SKETCH_BITS = 16
+_SKETCH_EXACT_ROWS = 6000
+_SKETCH_ERROR = 1.04 / 2 ** (_SKETCH_BITS / 2)
+_OFFSET_BYTES = len("+00:00")
+
+
+def scan_frame(data: DataFrame, value: Callable[[Column], SparkColumn], measure: Measure) -> Scan:
+    sizes = (uses * _size(value(column), column.type) for column, uses in measure.sized)
+    size = sum((sql.coalesce(each, sql.lit(0)) for each in sizes), sql.lit(0).cast("long"))
+    missing = (_is_missing(value(column), column.type) for column in measure.required)
+    wanted = sql.lit(True) if measure.when is None else value(measure.when).cast("boolean")
+    group = (
+        sql.when(~wanted.eqNullSafe(True), _EXCLUDED)
+        .when(reduce(or_, missing, sql.lit(False)), _NULL_INPUT)
+        .otherwise(sql.floor(sql.log2(size + 1) * GROUPS_PER_DOUBLING))
+    )
+    totals = [sql.count("*"), sql.sum(size), sql.min(size), sql.max(size)]
+    if measure.identity is not None:
+        texts = (sql.coalesce(_text(value(c), c.type), sql.lit("")) for c in measure.identity)
+        sketch = sql.hll_sketch_agg(sql.xxhash64(sql.lit(0), *texts), _SKETCH_BITS)
+        totals.append(sql.hll_sketch_estimate(sketch))
+    found = {row[0]: row[1:] for row in data.groupBy(group).agg(*totals).collect()}
+    excluded, null_inputs = (found.pop(key, (0,))[0] for key in (_EXCLUDED, _NULL_INPUT))
+    return Scan(excluded, null_inputs, [_group(*found[key]) for key in sorted(found)])
+
+
+def _group(
+    rows: int, total: int, smallest: int, largest: int, distinct: int | None = None
+) -> SizeGroup:
+    if distinct is None:
+        return SizeGroup(rows, total, smallest, largest, rows, 0)
+    error = distinct * _SKETCH_ERROR if distinct > _SKETCH_EXACT_ROWS else 0
+    return SizeGroup(rows, total, smallest, largest, min(rows, distinct), error)
+
+
+def _is_missing(value: SparkColumn, kind: pa.DataType) -> SparkColumn:
+    return value.isNull() | sql.isnan(value) if pa.types.is_floating(kind) else value.isNull()
+
+
+def _text(value: SparkColumn, kind: pa.DataType) -> SparkColumn:
+    if pa.types.is_nested(kind):
+        return sql.to_json(value, {"ignoreNullFields": "false"})
+    return value.cast("string")
+
+
+def _size(value: SparkColumn, kind: pa.DataType) -> SparkColumn:
+    """Exact for text, and within a few bytes of the prompt's spelling for other types."""
+    text = _text(value, kind)
+    size = sql.octet_length(text).cast("long")
+    if pa.types.is_nested(kind):
+        # A prompt has a space after each separator.
+        return 2 * size - sql.octet_length(sql.translate(text, ",:", ""))
+    if pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
+        return 4 * sql.ceil(size / 3)
+    return size + _OFFSET_BYTES if pa.types.is_timestamp(kind) and kind.tz else size

@@ -1,0 +1,200 @@
+"""Several processors on the same rows, side by side."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import combinations
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from rowcall.preview import sections
+from rowcall.preview.accuracy import agree
+from rowcall.preview.estimate import Estimate, share_of
+from rowcall.preview.figures import amount, duration, percent
+from rowcall.preview.preview import Preview
+from rowcall.preview.selection import Selection
+from rowcall.preview.start import run_previews
+from rowcall.preview.trial import Progress
+from rowcall.preview.view import Cell, Grid, Heading, Report, Section, View
+from rowcall_connectors.errors import ConfigError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from rowcall.processor import Processor
+
+
+def compare(
+    processors: "Sequence[Processor] | Mapping[str, Processor]",
+    data: Any,
+    *,
+    expected: str | None = None,
+    progress: Progress | None = None,
+    **picking: Any,
+) -> "Comparison":
+    """Previews two or more processors on the same rows. It takes `Processor.preview`'s keywords.
+
+    A mapping names the processors; those in a list are called 1, 2 and so on.
+    """
+    if not isinstance(processors, Mapping | Sequence) or len(processors) < 2:
+        raise ConfigError(
+            "compare takes a list or a dict of two or more processors, then the data."
+        )
+    if not isinstance(processors, Mapping):
+        processors = {str(number): each for number, each in enumerate(processors, 1)}
+    selection = Selection(**picking)
+    previews = run_previews(
+        [*processors.values()], data, selection, expected, progress, chained=False
+    )
+    return Comparison(dict(zip(map(str, processors), previews, strict=True)))
+
+
+@dataclass(frozen=True)
+class Spent:
+    """What the previewed rows took, whenever they were bought."""
+
+    cost: float | None
+    seconds_per_row: float | None
+
+
+class Comparison(Report):
+    def __init__(self, previews: dict[str, Preview]) -> None:
+        self.previews = previews
+        """By name. Each has its own accuracy, forecast and findings."""
+        self._first = next(iter(previews.values()))
+
+    @cached_property
+    def frame(self) -> "pd.DataFrame":
+        """The picked rows, then each processor's new columns with its name in brackets."""
+        import pandas as pd
+
+        width = len(self._first._trial.stage.source.names)
+        parts = [self._first.frame.iloc[:, :width]]
+        parts += [p.frame.iloc[:, width:].add_suffix(f" ({n})") for n, p in self.previews.items()]
+        joined = pd.concat([part.reset_index(drop=True) for part in parts], axis="columns")
+        return joined.set_axis(self._first.frame.index)
+
+    @property
+    def agreement(self) -> Estimate | None:
+        """The share of sent rows on which all give one answer, with its 95% interval."""
+        return _share(_agreeing(list(self.previews.values())))
+
+    @property
+    def disagreements(self) -> list[int]:
+        """Places among the previewed rows."""
+        return [row for row, same in _agreeing(list(self.previews.values())).items() if not same]
+
+    @property
+    def spent(self) -> dict[str, Spent]:
+        return {name: _spent(preview) for name, preview in self.previews.items()}
+
+    def as_dict(self, forecast: bool = False) -> dict[str, Any]:
+        """Ready for strict JSON."""
+        shares = {
+            names: _share(_agreeing([self.previews[name] for name in names]))
+            for names in combinations(self.previews, 2)
+        }
+        return {
+            "agreement": None if self.agreement is None else asdict(self.agreement),
+            "pairs": [
+                {"names": list(names), "agreement": None if share is None else asdict(share)}
+                for names, share in shares.items()
+            ],
+            "disagreements": self.disagreements,
+            "spent": {name: asdict(spent) for name, spent in self.spent.items()},
+            "previews": {name: each.as_dict(forecast) for name, each in self.previews.items()},
+        }
+
+    @property
+    def _has_forecast(self) -> bool:
+        return all(preview._has_forecast for preview in self.previews.values())
+
+    def _view(self, *, forecast: bool) -> View:
+        parts = [self._summary(forecast=forecast), *([self._rows()] if self._first.records else [])]
+        concerned: dict[str, list[str]] = {}
+        for name, preview in self.previews.items():
+            for finding in preview._findings(forecast=forecast):
+                concerned.setdefault(finding.message, []).append(name)
+        if warnings := [f"{', '.join(names)}: {text}" for text, names in concerned.items()]:
+            parts.append(Section("Worth a look", warnings=warnings))
+        facts = [self._first._selection.describe(len(self._first.records))]
+        if (share := self.agreement) is not None:
+            cell = sections.estimate_cell(share, percent)
+            facts.append(f"agree on {cell.text} ({cell.note})")
+        return View("Comparison", " vs ".join(self.previews), facts, parts)
+
+    def _summary(self, *, forecast: bool) -> Section:
+        columns = [self._figures(each, forecast=forecast) for each in self.previews.values()]
+        rows = [[Cell(name, "muted"), *(each[name] for each in columns)] for name in columns[0]]
+        return Section("Summary", grid=Grid([Heading(""), *map(Heading, self.previews)], rows))
+
+    def _figures(self, preview: Preview, *, forecast: bool) -> dict[str, Cell]:
+        estimate_cell, spent = sections.estimate_cell, _spent(preview)
+        figures = {"model": Cell(preview._trial.stage.model)}
+        if preview._expected is not None:
+            figures["accuracy"] = estimate_cell(preview.accuracy, percent)
+        if len(self.previews) > 2:
+            share = _share(_agreeing([self._first, preview]))
+            same = Cell("") if preview is self._first else estimate_cell(share, percent)
+            figures[f"agrees with {next(iter(self.previews))}"] = same
+        figures["failed"] = Cell(str(sum(r.is_sent and bool(r.error) for r in preview.records)))
+        for name, value, spell in (
+            ("cost of these rows", spent.cost, amount),
+            ("time for a row", spent.seconds_per_row, duration),
+        ):
+            figures[name] = Cell("unknown", "muted") if value is None else Cell(spell(value))
+        if forecast:
+            figures["cost of the full run"] = estimate_cell(preview.forecast.cost, amount)
+            figures["time of the full run"] = estimate_cell(preview.forecast.seconds, duration)
+        return figures
+
+    def _rows(self) -> Section:
+        first, differing = self._first, set(self.disagreements)
+        rows = sections.shown_rows(first.records, differing)
+        grid = sections.input_grid(first.records, rows)
+        grid.headings.extend(map(Heading, self.previews))
+        for preview in self.previews.values():
+            wrong = (
+                {each.row for each in preview.accuracy.disagreements} if preview.accuracy else ()
+            )
+            for row, cells in zip(rows, grid.rows, strict=True):
+                cell = sections.answer_cell(
+                    preview.records[row], "strong" if row in differing else "plain"
+                )
+                cells.append(Cell(cell.text, "bad", cell.note) if row in wrong else cell)
+        if first._truths is not None:
+            grid.headings.append(Heading("expected"))
+            for row, cells in zip(rows, grid.rows, strict=True):
+                cells.append(sections.value_cell(first._truths[row]))
+        grid.headings.append(Heading("", is_figure=True))
+        for row, cells in zip(rows, grid.rows, strict=True):
+            cells.append(Cell("differ" if row in differing else "", "muted"))
+        return Section(
+            "Rows", grid=grid, notes=sections.rows_left_out(len(rows), len(first.records))
+        )
+
+
+def _agreeing(previews: list[Preview]) -> dict[int, bool]:
+    """For each row that any of them sent. A failure agrees with nothing."""
+    kind = previews[0]._trial.answers.type
+    return {
+        row: all(
+            agree(first.answer, other.answer, kind)
+            or all(r.is_sent and r.answer is None and not r.error for r in (first, other))
+            for other in others
+        )
+        for row, (first, *others) in enumerate(zip(*(p.records for p in previews), strict=True))
+        if any(record.is_sent for record in (first, *others))
+    }
+
+
+def _share(agreeing: dict[int, bool]) -> Estimate | None:
+    return share_of(sum(agreeing.values()), len(agreeing)) if agreeing else None
+
+
+def _spent(preview: Preview) -> Spent:
+    answered = [record for record in preview.records if record.was_answered]
+    price, cost = preview._trial.stage.plan.price, None
+    if price is not None and any(record.input_tokens is not None for record in answered):
+        cost = sum(price.of(each.input_tokens or 0, each.output_tokens or 0) for each in answered)
+    return Spent(cost, fmean(record.seconds or 0 for record in answered) if answered else None)

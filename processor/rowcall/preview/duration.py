@@ -1,0 +1,92 @@
+"""How long a full run takes, and what limits it."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from rowcall.preview.estimate import Estimate, Floats
+from rowcall.preview.fits import scaled_totals
+from rowcall.preview.records import Record
+from rowcall.preview.trial import Trial
+from rowcall.preview.workload import Workload
+
+_SECONDS_GROWTH = (0.2, 0.25)
+_ENOUGH_CALLS = 3
+
+
+@dataclass(frozen=True)
+class Duration:
+    seconds: Estimate
+    limited_by: str
+    """The name of a limit, or `endpoint`."""
+    note: str
+
+
+def rows_per_call(trial: Trial) -> int:
+    plan = trial.stage.plan
+    return min(plan.task.connector.max_rows, plan.limits.batch_rows or 2**62)
+
+
+def duration_of(
+    trial: Trial, work: Workload, calls: Floats, tokens: Floats | None, random: np.random.Generator
+) -> Duration | None:
+    """The preview's own wall time is never used: it holds pauses and lacks stored answers."""
+    timed = [record for record in trial.records if record.was_answered and record.seconds]
+    fresh = [record for record in timed if record.source == "called"]
+    timed = fresh if len(fresh) >= max(_ENOUGH_CALLS, len(timed) / 2) else timed
+    if not timed:
+        return None
+    one_call_s = float(np.median([record.seconds or 0 for record in timed]))
+    plan, batched = trial.stage.plan, rows_per_call(trial) > 1
+    if batched:
+        busy, seen = _busy_in_batches(timed, work, calls), 1.0
+    else:
+        sizes, seconds = np.array([(each.size, each.seconds) for each in timed], dtype=float).T
+        busy = Estimate.of(scaled_totals(sizes, seconds, work, random, growth=_SECONDS_GROWTH))
+        seen = trial.at_once
+
+    limits = plan.limits.model_dump()
+    concurrency = limits.get("concurrency")
+    most = min(concurrency or plan.channel.most_in_flight(), max(1.0, float(np.median(calls))))
+    seen = min(seen, most)
+    floors = {
+        name: Estimate.of(amount * 60 / limits[name])
+        for name, amount in (("requests_per_minute", calls), ("tokens_per_minute", tokens))
+        if limits.get(name) and amount is not None
+    }
+    # A stated limit is taken to be one that the endpoint can keep up with.
+    at_once = most if concurrency or floors else seen
+    own = Estimate(busy.expected / at_once, max(one_call_s, busy.low / most), busy.high / seen)
+    bounds = floors | {"concurrency" if concurrency else "endpoint": own}
+    limited_by = max(bounds, key=lambda name: bounds[name].expected)
+    expected, low, high = np.max([list(vars(each).values()) for each in bounds.values()], axis=0)
+    total = Estimate(float(max(expected, low)), float(low), float(max(high, expected, low)))
+    note = _note(limited_by, limits.get(limited_by), at_once, seen, most, one_call_s)
+    if batched:
+        note += " A small batch says little about full ones: preview more rows to narrow this."
+    return Duration(total, limited_by, note)
+
+
+def _busy_in_batches(timed: list[Record], work: Workload, calls: Floats) -> Estimate:
+    """Between a full batch taking no longer than a previewed one, and time growing with rows."""
+    batches = Counter(record.seconds or 0 for record in timed)
+    least = float(np.median(calls)) * min(batches)
+    row_s = min(seconds / rows for seconds, rows in batches.items())
+    most = max(least, float(np.median(work.requests)) * row_s)
+    return Estimate(float(np.sqrt(least * most)), least, most)
+
+
+def _note(
+    limited_by: str, limit: float | None, at_once: float, seen: float, most: float, call_s: float
+) -> str:
+    pace = f"about {call_s:.2g} s a call" if call_s < 10 else f"about {call_s:.0f} s a call"
+    if limited_by != "endpoint":
+        return (
+            f"Time is set by limits.{limited_by} ({limit:,g}), if the endpoint keeps up. The high "
+            f"end is the pace seen here: {seen:.1f} at once, {pace}."
+        )
+    return (
+        f"Time is set by the endpoint, whose capacity is not yet seen. It assumes {at_once:,.1f} "
+        f"calls at once, {pace}; the low end needs {most:,.0f} at once."
+    )

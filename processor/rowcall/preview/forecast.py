@@ -1,0 +1,123 @@
+"""What the full run will send, cost and take. It makes no call."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from rowcall.adapters.scan import Scan
+from rowcall.preview.duration import duration_of, rows_per_call
+from rowcall.preview.estimate import Estimate, Floats
+from rowcall.preview.fits import input_totals, scaled_totals
+from rowcall.preview.trial import Trial
+from rowcall.preview.workload import DRAWS, Workload, workload_of
+
+_TEXT_GROWTH = (0.4, 0.35)
+_LABEL_GROWTH = (0.0, 0.02)
+# Rows that were not drawn at random may be another kind of text than the rest.
+_UNREPRESENTATIVE_SD = 0.04
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """A range holds the truth about nine times in ten. What cannot be known is None."""
+
+    rows: int
+    excluded: int
+    """Rows left out by `when`."""
+    null_inputs: int
+    calls: Estimate
+    """After duplicates, nulls and `when`, and counting a full batch as one."""
+    input_tokens: Estimate | None
+    output_tokens: Estimate | None
+    cost: Estimate | None
+    seconds: Estimate | None
+    limited_by: str | None
+    """What sets the time: `endpoint`, or the name of one of the `limits`."""
+    notes: list[str]
+    """What the figures rest on, and why any is missing."""
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def make_forecast(trial: Trial, scan: Scan, *, at_random: bool) -> Forecast:
+    # Seeded, so that one preview always gives one forecast.
+    random = np.random.default_rng(0)
+    work = workload_of(scan, trial, random)
+    calls = np.ceil(np.round(work.requests) / rows_per_call(trial))
+    spent_in = _input_tokens(trial, work, random, at_random=at_random)
+    spent_out = _output_tokens(trial, work, random)
+    cost = tokens = None
+    if spent_in is not None and spent_out is not None:
+        tokens = spent_in + spent_out
+        if (price := trial.stage.plan.price) is not None:
+            cost = Estimate.of(np.array(list(map(price.of, spent_in, spent_out))))
+    duration = duration_of(trial, work, calls, tokens, random) if scan.groups else None
+    notes = [] if duration is None else [duration.note]
+    idle = None if scan.groups else Estimate(0, 0, 0)
+    return Forecast(
+        rows=scan.rows,
+        excluded=scan.excluded,
+        null_inputs=scan.null_inputs,
+        calls=Estimate.of(calls).whole(),
+        input_tokens=None if spent_in is None else Estimate.of(spent_in).whole(),
+        output_tokens=None if spent_out is None else Estimate.of(spent_out).whole(),
+        cost=cost,
+        seconds=idle if duration is None else duration.seconds,
+        limited_by=None if duration is None else duration.limited_by,
+        notes=notes + _unknowns(trial, has_tokens=tokens is not None) if scan.groups else [],
+    )
+
+
+def _seen(trial: Trial, name: str) -> Floats:
+    """The sizes of the answered rows, and what each of them took."""
+    pairs = [(each.size, getattr(each, name)) for each in trial.records if each.was_answered]
+    return np.array([pair for pair in pairs if pair[1] is not None], dtype=float).reshape(-1, 2).T
+
+
+def _input_tokens(
+    trial: Trial, work: Workload, random: np.random.Generator, *, at_random: bool
+) -> Floats | None:
+    sizes, tokens = _seen(trial, "input_tokens")
+    if not tokens.any():
+        return None if work.requests.any() else np.zeros(DRAWS)
+    if rows_per_call(trial) > 1:
+        # Usage is reported for a whole batch, so only the mean of its rows is known.
+        return scaled_totals(
+            sizes, sizes * tokens.sum() / max(1, sizes.sum()), work, random, growth=(1, 0.08)
+        )
+    totals = input_totals(sizes, tokens, trial.stage.fixed_size, work, random)
+    doubt = random.normal(1, 0 if at_random else _UNREPRESENTATIVE_SD, DRAWS)
+    doubted: Floats = tokens.sum() + (totals - tokens.sum()) * doubt
+    return doubted
+
+
+def _output_tokens(trial: Trial, work: Workload, random: np.random.Generator) -> Floats | None:
+    stage = trial.stage
+    sizes, tokens = _seen(trial, "output_tokens")
+    if not len(tokens):
+        return np.zeros(DRAWS) if stage.type == "embedding" or not work.requests.any() else None
+    # A row that was asked twice can pass the limit.
+    most = max(stage.spec.params.max_new_tokens or np.inf, tokens.max())
+    growth = _LABEL_GROWTH if stage.labels else _TEXT_GROWTH
+    return scaled_totals(sizes, tokens, work, random, growth=growth, most=most)
+
+
+def _unknowns(trial: Trial, *, has_tokens: bool) -> list[str]:
+    stage, notes = trial.stage, []
+    if not any(record.was_answered for record in trial.records):
+        notes.append("No previewed row was answered, so tokens, cost and time are unknown.")
+    elif not has_tokens and stage.type != "ml":
+        notes.append("The endpoint reports no usage, so tokens and cost are unknown.")
+    elif has_tokens and stage.plan.price is None:
+        notes.append("Cost is unknown: set `price`, per million input and output tokens.")
+    if stage.spec.images and has_tokens:
+        notes.append("Images are taken to cost as many tokens as the previewed ones.")
+    if stage.earlier_outputs:
+        names = ", ".join(dict.fromkeys(map(str, stage.earlier_outputs)))
+        notes.append(
+            f"An earlier processor writes {names}, so its lengths, nulls and duplicates are "
+            "judged from the previewed rows alone."
+        )
+    return notes

@@ -1,0 +1,69 @@
+"""Values and requests as strict JSON, fit to be shown."""
+
+import math
+import re
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from rowcall_connectors.endpoints import public_url
+from rowcall_connectors.wire import Request
+from rowcall_prompts import as_text
+
+_DATA_URL = re.compile(r"data:(image/[\w.+-]+);base64,([A-Za-z0-9+/=]*)")
+_SIZE_UNITS = ("bytes", "kB", "MB", "GB")
+
+
+def plain_values(column: pa.Array, time_zone: str | None) -> list[Any]:
+    if pa.types.is_temporal(column.type) or isinstance(column.type, pa.BaseExtensionType):
+        texts: list[Any] = as_text(column, time_zone).to_pylist()
+        return texts
+    return [plain(value) for value in column.to_pylist(maps_as_pydicts="lossy")]
+
+
+def plain(value: Any) -> Any:
+    """Bytes and inline images become a short note; NaN becomes null."""
+    if value is None or isinstance(value, int):
+        return value
+    if isinstance(value, str):
+        return _DATA_URL.sub(lambda url: f"<{url[1]}, {byte_size(len(url[2]) * 3 // 4)}>", value)
+    if isinstance(value, float):
+        spelt = {math.inf: "Infinity", -math.inf: "-Infinity"}
+        return None if math.isnan(value) else spelt.get(value, value)
+    if isinstance(value, bytes):
+        return f"<{byte_size(len(value))}>"
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(plain, value))
+    return _plain_object(value)
+
+
+def _plain_object(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist())
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+def plain_request(request: Any) -> dict[str, Any]:
+    """A function has no URL. A URL's query may hold a secret, so it is left out."""
+    if not isinstance(request, Request):
+        return {"url": None, "body": plain(request)}
+    body: Any = f"<{request.content_type}, {byte_size(len(request.body or b''))}>"
+    if request.body and "json" in request.content_type:
+        body = plain(msgspec.json.decode(request.body))
+    return {"url": public_url(request.url), "body": body}
+
+
+def as_json(value: Any, indent: int = 0) -> str:
+    return msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
+
+
+def byte_size(count: float) -> str:
+    power = min(len(_SIZE_UNITS) - 1, int(math.log10(max(count, 1))) // 3)
+    return f"{count / 1000**power:.{1 if power else 0}f} {_SIZE_UNITS[power]}"

@@ -1,0 +1,123 @@
+"""What happened to each previewed row."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+
+from rowcall.adapters.arrow_scan import sizes_of
+from rowcall.plan import Rows
+from rowcall.preview.plain import plain_request, plain_values
+from rowcall.preview.stage import Stage
+from rowcall.preview.watch import Watch, fingerprint
+from rowcall_connectors.wire import Request
+from rowcall_prompts import as_text
+
+Source = Literal["called", "stored", "duplicate", "skipped", "excluded"]
+
+
+@dataclass(frozen=True)
+class Record:
+    position: int | None
+    """In the whole frame, from 0. Spark does not know it for random or matching rows."""
+    inputs: dict[str, Any]
+    source: Source
+    """Whether the row was called, found in the store, the same as an earlier previewed row,
+    skipped for a null, or excluded by `when`."""
+    request: dict[str, Any] | None
+    """`url` and `body`, with images as short notes. In a batch, as if the row went alone."""
+    answer: Any
+    error: dict[str, str] | None
+    """`kind` and `message`."""
+    finish_reason: str | None
+    input_tokens: int | None
+    output_tokens: int | None
+    seconds: float | None
+    """What its call took, also when that was in an earlier preview or run."""
+    attempts: int | None
+    size: int
+    """The UTF-8 bytes that its inputs add to the prompt."""
+    body: bytes | None = field(repr=False)
+    """The exact bytes of an HTTP request."""
+
+    @property
+    def is_sent(self) -> bool:
+        return self.source not in ("skipped", "excluded")
+
+    @property
+    def is_distinct(self) -> bool:
+        return self.source in ("called", "stored")
+
+    @property
+    def was_answered(self) -> bool:
+        """Whether the model worked on it, even if the answer could not be used."""
+        return self.is_distinct and self.error_kind in (None, "truncated", "unparsable")
+
+    @property
+    def error_kind(self) -> str | None:
+        return None if self.error is None else self.error["kind"]
+
+    def as_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "body"}
+
+
+def records_of(
+    stage: Stage, rows: Rows, positions: list[int] | None, results: pa.Table, watch: Watch
+) -> list[Record]:
+    zone = stage.source.time_zone
+    inputs = {name: plain_values(rows.inputs.column(name), zone) for name in stage.plan.inputs}
+    answers, errors, details = (plain_values(c.combine_chunks(), zone) for c in results.columns)
+    sizes = row_sizes(stage, rows, list(stage.uses))
+    requests = _requests(stage, rows, watch)
+    records = []
+    for row, wanted in enumerate(rows.wanted()):
+        source, request = requests.get(row, ("skipped" if wanted else "excluded", None))
+        took = details[row] or {}
+        records.append(
+            Record(
+                position=None if positions is None else positions[row],
+                inputs={name: values[row] for name, values in inputs.items()},
+                source=source,
+                request=None if request is None else plain_request(request),
+                answer=answers[row],
+                error=errors[row],
+                finish_reason=took.get("finish_reason"),
+                input_tokens=took.get("input_tokens"),
+                output_tokens=took.get("output_tokens"),
+                seconds=took.get("seconds"),
+                attempts=took.get("attempts"),
+                size=sizes[row],
+                body=request.body if isinstance(request, Request) else None,
+            )
+        )
+    return records
+
+
+def row_sizes(stage: Stage, rows: Rows, names: list[str]) -> list[int]:
+    zone, uses = stage.source.time_zone, stage.uses
+    texts = ((as_text(rows.inputs.column(name), zone), uses[name]) for name in names)
+    return list(map(int, sizes_of(texts, len(rows))))
+
+
+def _requests(stage: Stage, rows: Rows, watch: Watch) -> dict[int, tuple[Source, Any]]:
+    """Encoded after the calls, because a connector may respell a field after a refusal."""
+    task = stage.plan.task
+    wanted = np.flatnonzero(rows.wanted())
+    if not len(wanted):
+        return {}
+    prepared, held_back = task.prepare(
+        rows.inputs if len(wanted) == len(rows) else rows.inputs.take(wanted)
+    )
+    requests: dict[int, tuple[Source, Any]] = {}
+    seen = set()
+    for index, row in enumerate(np.delete(wanted, list(held_back)).tolist()):
+        source: Source = "called"
+        if task.stores:
+            content = fingerprint(prepared[index])
+            identity = (content, None if rows.draws is None else rows.draws[row].as_py())
+            source = "called" if content in watch.sent else "stored"
+            source = "duplicate" if identity in seen else source
+            seen.add(identity)
+        requests[row] = (source, task.connector.encode(prepared[index : index + 1]))
+    return requests

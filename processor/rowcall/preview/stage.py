@@ -1,0 +1,110 @@
+"""One processor, planned for a preview, and what its rows' sizes are measured by."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, cast
+
+import pyarrow as pa
+
+from rowcall.adapters.frame import Frame
+from rowcall.adapters.scan import Measure
+from rowcall.columns import Column
+from rowcall.plan import Plan
+from rowcall.planner import make_plan
+from rowcall.resolve import resolve
+from rowcall.spec import ModelType, Spec
+from rowcall.store.location import PrivateStore
+
+if TYPE_CHECKING:
+    from rowcall.prompts.saved import Conversation
+
+
+@dataclass(frozen=True, repr=False)
+class Stage:
+    spec: Spec
+    """With the stored details filled in."""
+    type: ModelType
+    plan: Plan
+    source: Frame
+    private: PrivateStore
+
+    @property
+    def conversation(self) -> "Conversation":
+        return getattr(self.plan.task, "conversation", [])
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return getattr(getattr(self.plan.task, "returns", None), "labels", None) or ()
+
+    @property
+    def model(self) -> str:
+        if self.plan.model is not None:
+            return f"{self.plan.model}/{self.plan.version}"
+        endpoint = self.spec.endpoint
+        named = getattr(endpoint, "name", None) or getattr(endpoint, "route", None)
+        return str(named or getattr(endpoint, "kind", ""))
+
+    @property
+    def uses(self) -> dict[str, int]:
+        """How often each input's text stands in a request. Images and features have no text."""
+        if self.type == "ml":
+            return {}
+        if not self.conversation:
+            return dict.fromkeys(self.plan.inputs, 1)
+        counts = {
+            name: sum(template.uses(name) for _, template in self.conversation)
+            for name in self.plan.inputs
+        }
+        return {name: count for name, count in counts.items() if count}
+
+    @property
+    def fixed_size(self) -> int:
+        return sum(template.fixed_length for _, template in self.conversation)
+
+    def is_in_source(self, column: Column) -> bool:
+        """Otherwise an earlier processor writes it, and only the previewed rows have it yet."""
+        return column.position < len(self.source.names)
+
+    @property
+    def earlier_outputs(self) -> list[Column]:
+        return [column for column in self.plan.columns if not self.is_in_source(column)]
+
+    @property
+    def measure(self) -> Measure:
+        plan = self.plan
+        inputs = {name: each for name, each in plan.inputs.items() if self.is_in_source(each)}
+        nulls = self.spec.nulls or ("pass" if self.type == "ml" else "skip")
+        identity = None
+        if plan.task.stores and (plan.key or not plan.task.samples):
+            key = plan.key if plan.task.samples else []
+            identity = [*inputs.values(), *filter(self.is_in_source, key)]
+        return Measure(
+            sized=[(inputs[name], uses) for name, uses in self.uses.items() if name in inputs],
+            required=list(inputs.values()) if nulls == "skip" else [],
+            identity=identity,
+            when=plan.when if plan.when is not None and self.is_in_source(plan.when) else None,
+        )
+
+
+def plan_stage(spec: Spec, private: PrivateStore, source: Frame, earlier: Sequence[Stage]) -> Stage:
+    added = [field for stage in earlier for field in stage.plan.result_type]
+    frame = cast(Frame, _Extended(source, added)) if added else source
+    resolved = resolve(spec)
+    plan = make_plan(resolved, frame, private, on_driver=True)
+    return Stage(resolved.spec, resolved.type, plan, source, private)
+
+
+class _Extended:
+    """The columns that a frame will have after earlier processors, for planning a later one."""
+
+    def __init__(self, source: Frame, added: list[pa.Field]) -> None:
+        self._source = source
+        self._added = added
+        self.names = [*source.names, *(field.name for field in added)]
+
+    def type_of(self, position: int) -> pa.DataType:
+        index = position - len(self._source.names)
+        return self._source.type_of(position) if index < 0 else self._added[index].type
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._source, name)

@@ -1,0 +1,61 @@
+"""The ways to start a preview. Every mistake is found before the first call."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from rowcall.adapters import adapt
+from rowcall.adapters.frame import Picked
+from rowcall.columns import Column, find_column
+from rowcall.preview.preview import Preview
+from rowcall.preview.selection import Selection
+from rowcall.preview.stage import Stage, plan_stage
+from rowcall.preview.trial import Progress, try_each, while_reporting
+from rowcall_connectors.errors import ConfigError
+
+if TYPE_CHECKING:
+    from rowcall.processor import Processor
+
+
+def preview_chain(
+    processors: Sequence["Processor"],
+    data: Any,
+    *,
+    expected: str | None = None,
+    progress: Progress | None = None,
+    **picking: Any,
+) -> list[Preview]:
+    """Previews processors that run one after another, each seeing the earlier ones' columns.
+
+    It takes the keywords of `Processor.preview`. `expected` judges the last processor.
+    """
+    return run_previews(processors, data, Selection(**picking), expected, progress, chained=True)
+
+
+def run_previews(
+    processors: Sequence["Processor"],
+    data: Any,
+    selection: Selection,
+    expected: str | None,
+    progress: Progress | None,
+    *,
+    chained: bool,
+) -> list[Preview]:
+    if not processors:
+        raise ConfigError("There is no processor to preview.")
+    selection = selection.seeded()
+
+    def prepare() -> tuple[list[Stage], Column | None, Picked]:
+        frame = adapt(data)
+        truth = None if expected is None else find_column(frame, expected, "expected")
+        stages: list[Stage] = []
+        for each in processors:
+            stages.append(plan_stage(each.spec, each._private, frame, stages if chained else []))
+        readers = stages[:1] if chained else stages
+        return stages, truth, frame.pick(selection, [stage.plan for stage in readers])
+
+    stages, truth, picked = while_reporting(prepare, progress)
+    trials = try_each(stages, picked, progress, chained=chained)
+    return [
+        Preview(trial, selection, None if chained and trial is not trials[-1] else truth)
+        for trial in trials
+    ]

@@ -1,0 +1,126 @@
+"""Runs the full run's own plan and engine on the picked rows."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeVar
+from weakref import WeakKeyDictionary
+
+import pyarrow as pa
+
+from rowcall.adapters.frame import Picked
+from rowcall.engine.stream import stream
+from rowcall.plan import Plan, Rows
+from rowcall.preview.records import Record, records_of, row_sizes
+from rowcall.preview.stage import Stage
+from rowcall.preview.watch import Watch, watched
+from rowcall.store.location import PrivateStore
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+T = TypeVar("T")
+Progress = Callable[[int, int], None]
+"""Hears the rows done and the rows in all, which is 0 until they are picked."""
+
+_OUTAGE_S = 60
+_TICK_S = 0.25
+# Every run opens with this many calls at once.
+_OPENING_CALLS = 3
+
+# Stored answers say how long each took but not how many ran at once, so that is kept here.
+_at_once_seen: WeakKeyDictionary[PrivateStore, dict[bytes, float]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, repr=False)
+class Trial:
+    stage: Stage
+    records: list[Record]
+    answers: pa.Array
+    after: Picked
+    """The rows with this stage's columns."""
+    sizes_in_source: list[int]
+    """The part of each record's size that a scan can see."""
+    at_once: float
+    """How many calls the endpoint has been seen to work on at once."""
+    throttled: int
+
+    @property
+    def frame(self) -> "pd.DataFrame":
+        return self.after.table
+
+
+def try_rows(stage: Stage, picked: Picked, report: Callable[[int], None]) -> Trial:
+    plan = stage.plan
+    values = list(map(picked.values, plan.columns))
+    rows = plan.rows(values, picked.draws(plan) if plan.task.samples else None)
+    # Failed rows are what a preview is there to show, and someone is waiting for it.
+    limits = plan.limits.replace(**{"outage_s": _OUTAGE_S} | plan.limits.given())
+    lenient, watch = watched(replace(plan, limits=limits.replace(max_error_rate=1), details=True))
+    results = _answer(lenient, rows, watch, report)
+    in_source = [name for name in stage.uses if stage.is_in_source(plan.inputs[name])]
+    records = records_of(stage, rows, picked.positions, results, watch)
+    return Trial(
+        stage=stage,
+        records=records,
+        answers=results.column(0).combine_chunks(),
+        after=picked.followed_by(results.select(plan.result_type.names)),
+        sizes_in_source=row_sizes(stage, rows, in_source),
+        at_once=_most_at_once(stage, watch, sum(each.source == "stored" for each in records)),
+        throttled=watch.throttled,
+    )
+
+
+def _answer(plan: Plan, rows: Rows, watch: Watch, report: Callable[[int], None]) -> pa.Table:
+    parts: list[pa.Array] = []
+    with closing(each for each in stream(plan, [rows])) as results:
+        for part in results:
+            parts.append(part)
+            # Results come in order, so one slow row would hide the others' progress.
+            answered = sum(call.rows for call in watch.answered)
+            report(min(len(rows), max(answered, sum(map(len, parts)))))
+    columns = pa.chunked_array(parts, plan.result_type).flatten()
+    return pa.table(columns, schema=pa.schema(plan.result_type))
+
+
+def _most_at_once(stage: Stage, watch: Watch, stored: int) -> float:
+    seen, identity = _at_once_seen.setdefault(stage.private, {}), stage.plan.identity
+    seen[identity] = max(watch.at_once(), seen.get(identity, min(_OPENING_CALLS, stored)))
+    return seen[identity]
+
+
+def try_each(
+    stages: Sequence[Stage], picked: Picked, progress: Progress | None, *, chained: bool
+) -> list[Trial]:
+    count = len(picked.table)
+    trials: list[Trial] = []
+
+    def report(done: int) -> None:
+        if progress is not None:
+            progress(len(trials) * count + done, len(stages) * count)
+
+    for stage in stages:
+        report(0)
+        trials.append(try_rows(stage, trials[-1].after if chained and trials else picked, report))
+    return trials
+
+
+def while_reporting(work: Callable[[], T], progress: Progress | None) -> T:
+    """For work that makes no paid call. If it is cancelled, it is left to end by itself."""
+    if progress is None:
+        return work()
+    result: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except BaseException as error:  # noqa: BLE001 - the caller raises it
+            result.set_exception(error)
+
+    progress(0, 0)
+    threading.Thread(target=run, name="rowcall-pick", daemon=True).start()
+    while not wait([result], _TICK_S).done:
+        progress(0, 0)
+    return result.result()

@@ -1,0 +1,75 @@
+"""The requests of a full run, by size: a scan of the frame, joined with what the preview saw."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from rowcall.adapters.scan import Scan
+from rowcall.preview.estimate import Floats
+from rowcall.preview.plain import as_json
+from rowcall.preview.trial import Trial
+
+DRAWS = 4000
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Each array has a row for each simulated run, and a column for each group of sizes."""
+
+    counts: Floats
+    sizes: Floats
+
+    @property
+    def requests(self) -> Floats:
+        total: Floats = self.counts.sum(axis=1)
+        return total
+
+
+def workload_of(scan: Scan, trial: Trial, random: np.random.Generator) -> Workload:
+    groups = np.array(scan.groups, dtype=float).reshape(-1, 6)
+    rows, total, smallest, largest, distinct, error = groups.T
+    shape = (DRAWS, len(groups))
+    counts = np.maximum(1, distinct + error * random.standard_normal(shape))
+    # The scan's mean is over all rows. Among the distinct ones it may differ a little.
+    doubt = (largest - smallest) / 6 * (1 - distinct / rows)
+    sizes = np.clip(total / rows + doubt * random.standard_normal(shape), smallest, largest)
+    if trial.stage.earlier_outputs and scan.groups:
+        counts = counts * _share_sent(trial, scan, random)[:, None]
+        sizes = sizes + _size_of_earlier_outputs(trial, random)[:, None]
+    return Workload(counts, sizes)
+
+
+def _share_sent(trial: Trial, scan: Scan, random: np.random.Generator) -> Floats:
+    """How earlier outputs change the scan's count, judged by the previewed rows alone."""
+    stage, records = trial.stage, trial.records
+    measure = stage.measure
+    required = [name for name, column in stage.plan.inputs.items() if column in measure.required]
+    eligible = [
+        record
+        for record in records
+        if all(record.inputs[name] is not None for name in required)
+        and not (record.source == "excluded" and measure.when is not None)
+    ]
+    sent = sum(record.is_sent for record in eligible)
+    unseen = max(0, scan.sent - len(eligible))
+    # An input is seldom null, but nothing is known beforehand of a condition.
+    against = 0.5 if stage.plan.when in stage.earlier_outputs else 0.1
+    rows = sent + unseen * random.beta(sent + 0.5, len(eligible) - sent + against, DRAWS)
+    if measure.identity != []:
+        return np.minimum(1, rows / scan.sent)
+    # Every input is an earlier output. The share of values seen once is the chance that the next
+    # row brings a new one (Good and Turing); with none repeated or all, it stays near 1 or 0.
+    seen = Counter(as_json(record.inputs) for record in eligible if record.is_sent)
+    once = sum(count == 1 for count in seen.values())
+    novelty = random.beta(once + 0.1, sent - once + 0.1, DRAWS)
+    return len(seen) + (rows - sent) * novelty
+
+
+def _size_of_earlier_outputs(trial: Trial, random: np.random.Generator) -> Floats:
+    pairs = zip(trial.records, trial.sizes_in_source, strict=True)
+    sizes = np.array([record.size - known for record, known in pairs if record.is_sent] or [0])
+    spread = sizes.std(ddof=1) if len(sizes) > 1 else sizes.mean() / 2
+    error = spread / np.sqrt(len(sizes)) * random.standard_t(len(sizes) + 1, DRAWS)
+    means: Floats = np.maximum(0, sizes.mean() + error)
+    return means
