@@ -12,9 +12,10 @@ import subprocess
 import sys
 import time
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from statistics import NormalDist
@@ -74,13 +75,13 @@ def _latency_s(answer: str, median_s: float) -> float:
     return median_s * math.exp(0.7 * _NORMAL.inv_cdf(quantile))
 
 
-def _response(status: HTTPStatus, body: object) -> bytes:
+def response(status: HTTPStatus, body: object) -> bytes:
     content = msgspec.json.encode(body)
     head = b"HTTP/1.1 %d %b\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
     return head % (status, status.phrase.encode(), len(content)) + content
 
 
-def _completion(answer: str) -> bytes:
+def completion(answer: str) -> bytes:
     message = {"role": "assistant", "content": answer}
     body = {
         "object": "chat.completion",
@@ -88,12 +89,12 @@ def _completion(answer: str) -> bytes:
         "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
         "usage": {"prompt_tokens": 12, "completion_tokens": 4, "total_tokens": 16},
     }
-    return _response(HTTPStatus.OK, body)
+    return response(HTTPStatus.OK, body)
 
 
-_MODELS = _response(HTTPStatus.OK, {"object": "list", "data": [{"id": MODEL, "object": "model"}]})
-_NOT_FOUND = _response(HTTPStatus.NOT_FOUND, {"error": {"message": "No such route."}})
-_REFUSED = _response(
+_MODELS = response(HTTPStatus.OK, {"object": "list", "data": [{"id": MODEL, "object": "model"}]})
+_NOT_FOUND = response(HTTPStatus.NOT_FOUND, {"error": {"message": "No such route."}})
+_REFUSED = response(
     HTTPStatus.TOO_MANY_REQUESTS,
     {"error": {"message": "Rate limit reached.", "code": "rate_limit_exceeded"}},
 )
@@ -148,15 +149,13 @@ class _Model:
         self._answers[prompt] += 1
         self.stats.last_answer = time.monotonic()
         if not client.is_closing():
-            client.write(_completion(answer))
+            client.write(completion(answer))
         if self._queue:
             self._begin(*self._queue.popleft())
 
 
-class _Connection(asyncio.Protocol):
-    def __init__(self, model: _Model) -> None:
-        self._model = model
-        self._received = b""
+class Connection(asyncio.Protocol):
+    _received = b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._client = cast(asyncio.Transport, transport)
@@ -168,29 +167,39 @@ class _Connection(asyncio.Protocol):
         if not blank_line or (length and len(body) < int(length[1])):
             return
         self._received = b""
+        self.respond(head, body)
+
+    def respond(self, head: bytes, body: bytes) -> None:
+        raise NotImplementedError
+
+
+class _ModelConnection(Connection):
+    def __init__(self, model: _Model) -> None:
+        self._model = model
+
+    def respond(self, head: bytes, body: bytes) -> None:
         if head.startswith(b"POST /v1/chat/completions "):
             chat = msgspec.json.decode(body, type=_Chat)
             self._model.submit(self._client, chat.messages[-1].content)
         elif head.startswith(b"GET /v1/models "):
             self._client.write(_MODELS)
         elif head.startswith(b"GET /v1/stats "):
-            self._client.write(_response(HTTPStatus.OK, self._model.stats))
+            self._client.write(response(HTTPStatus.OK, self._model.stats))
         else:
             self._client.write(_NOT_FOUND)
 
 
-async def _serve(workload: Workload) -> None:
-    model = _Model(workload)
+async def serve(connection: Callable[[], Connection]) -> None:
     loop = asyncio.get_running_loop()
-    server = await loop.create_server(lambda: _Connection(model), "127.0.0.1", 0, backlog=4096)
+    server = await loop.create_server(connection, "127.0.0.1", 0, backlog=4096)
     print(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1", flush=True)
     await server.serve_forever()
 
 
 @contextmanager
-def running(workload: str) -> Iterator[str]:
+def running(workload: str, module: str = "benchmarks.endpoint") -> Iterator[str]:
     """The URL of a fresh endpoint in its own process."""
-    command = [sys.executable, "-m", "benchmarks.endpoint", workload]
+    command = [sys.executable, "-m", module, workload]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert server.stdout
@@ -204,4 +213,4 @@ def read_stats(url: str) -> Stats:
 
 
 if __name__ == "__main__":
-    uvloop.run(_serve(WORKLOADS[sys.argv[1]]))
+    uvloop.run(serve(partial(_ModelConnection, _Model(WORKLOADS[sys.argv[1]]))))
