@@ -10,13 +10,16 @@ import pyarrow as pa
 from rowcall.adapters.frame import Frame
 from rowcall.columns import Column, check_new_columns, find_column
 from rowcall.ledger.charges import plan_charges
+from rowcall.ledger.shares import share_of_one_executor
+from rowcall.placement import HERE, Placement
 from rowcall.plan import Plan, new_columns
 from rowcall.resolve import Resolved
-from rowcall.spec import Limits, Spec
+from rowcall.spec import Spec
 from rowcall.store.database import Database
 from rowcall.store.location import Location, PrivateStore, named_store
 from rowcall_connectors.errors import ConfigError
 
+_STREAMS_KEEP_S = 3600
 _log = logging.getLogger("rowcall")
 
 
@@ -31,8 +34,15 @@ def make_plan(
     inputs, task = import_module(f"rowcall.tasks.{resolved.type}").plan_task(resolved, frame)
     target, channel = resolved.reached
     identity = [target.address, target.serves, str(version), task.identity]
-    store = _store(spec, private, on_cluster=frame.on_cluster and not on_driver)
-    limits = _limits(spec.limits, store)
+    placement = HERE if on_driver else frame.placement
+    if placement.streams:
+        # Keys of its own, so that no answer that a batch run counts on expires.
+        identity.append("stream")
+    store, limits = _store(spec, private, placement), spec.limits
+    if placement.on_cluster and store.per_executor:
+        limits = share_of_one_executor(spec, placement.most_executors)
+        if task.stores:
+            _warn_once(private)
     format_bytes = len(msgspec.json.encode(task.identity))
     run = secrets.randbits(62)
     return Plan(
@@ -48,7 +58,7 @@ def make_plan(
         charges=plan_charges(spec, resolved.type, limits, format_bytes),
         budget=run,
         resumes=not on_driver,
-        keep_s=None,
+        keep_s=_STREAMS_KEEP_S if placement.streams else None,
         inputs=inputs,
         when=when,
         key=key,
@@ -66,26 +76,22 @@ def _when(spec: Spec, frame: Frame) -> Column | None:
     return column
 
 
-def _store(spec: Spec, private: PrivateStore, *, on_cluster: bool) -> Location:
-    if spec.store is not None:
-        location = named_store(spec.store)
-        if on_cluster and not location.is_postgres:
-            raise ConfigError("store: a cluster cannot share a file. Use a postgresql:// URL.")
-        Database(location).close()
-        return location
-    if not on_cluster:
-        return private.on_this_machine
-    _log.warning(
-        "Each executor keeps its own answers, so a second action on this result may pay again. "
-        "Write the result once and read it back, or set `store` to a postgresql:// URL."
-    )
-    return private.on_each_executor
-
-
-def _limits(limits: Limits, store: Location) -> Limits:
-    if store.per_executor and limits.shared():
+def _store(spec: Spec, private: PrivateStore, placement: Placement) -> Location:
+    if spec.store is None:
+        return private.on_this_machine if placement.sees_our_files else private.on_each_executor
+    location = named_store(spec.store)
+    if not (placement.sees_our_files or location.is_postgres):
         raise ConfigError(
-            f"limits: a cluster keeps {' and '.join(limits.shared())} only through a shared "
-            "store. Set `store` to a postgresql:// URL."
+            "store: Spark's tasks run elsewhere and cannot share a file. Use a postgresql:// URL."
         )
-    return limits
+    Database(location).close()
+    return location
+
+
+def _warn_once(private: PrivateStore) -> None:
+    if not private.warned:
+        private.warned = True
+        _log.warning(
+            "Each executor keeps its own answers, so a second action on this result may pay again. "
+            "Write the result once and read it back, or set `store` to a postgresql:// URL."
+        )

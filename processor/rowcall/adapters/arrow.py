@@ -15,6 +15,7 @@ from rowcall.adapters.scan import Measure, Scan
 from rowcall.adapters.source import ArrowSource
 from rowcall.columns import Column
 from rowcall.engine.stream import stream
+from rowcall.placement import HERE
 from rowcall.plan import Plan, Rows
 from rowcall.preview.selection import Selection
 from rowcall_connectors.errors import ConfigError
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 class ArrowFrame:
     time_zone = None
-    on_cluster = False
+    placement = HERE
 
     def __init__(self, data: pa.Table | pa.RecordBatchReader | ArrowSource) -> None:
         self._data = data

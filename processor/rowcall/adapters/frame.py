@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from rowcall.adapters.scan import Measure, Scan
 from rowcall.columns import Column, Schema
+from rowcall.placement import Placement
 from rowcall.plan import Plan
 from rowcall.preview.selection import Selection
 
@@ -43,7 +44,7 @@ class Frame(Schema, Protocol):
     def is_lazy(self) -> bool: ...
 
     @property
-    def on_cluster(self) -> bool: ...
+    def placement(self) -> Placement: ...
 
     def apply(self, plan: Plan) -> Any:
         """The same kind of frame, with the new columns."""

@@ -13,6 +13,7 @@ from rowcall.adapters.convert import draws_of, to_series, value_of, with_results
 from rowcall.adapters.scan import Measure, Scan
 from rowcall.columns import Column
 from rowcall.engine.stream import answer_all
+from rowcall.placement import HERE
 from rowcall.plan import Plan
 from rowcall.preview.selection import Selection
 from rowcall_connectors.errors import ConfigError
@@ -21,7 +22,8 @@ from rowcall_prompts import as_text
 
 class PandasFrame:
     time_zone = None
-    is_lazy = on_cluster = False
+    is_lazy = False
+    placement = HERE
 
     def __init__(self, data: pd.DataFrame) -> None:
         self._data = data

@@ -17,11 +17,14 @@ from pyspark.sql import functions as sql
 from pyspark.sql.pandas.types import from_arrow_type
 
 from rowcall.adapters.scan import Measure, Scan
-from rowcall.adapters.spark_fetch import arrow_type_of, fetch_arrow
+from rowcall.adapters.spark_fetch import fetch_arrow
 from rowcall.adapters.spark_pick import SparkPicked, matching, pick_rows
+from rowcall.adapters.spark_placement import placement_of
 from rowcall.adapters.spark_scan import scan_frame
+from rowcall.adapters.spark_types import arrow_type_of
 from rowcall.adapters.spark_udf import answers
 from rowcall.columns import Column
+from rowcall.placement import Placement
 from rowcall.plan import Plan
 from rowcall.preview.selection import Selection
 from rowcall_connectors.errors import ConfigError
@@ -34,10 +37,11 @@ class SparkFrame:
         self._data = data
         self._fields = data.schema.fields
         self.names = [field.name for field in self._fields]
-        settings = data.sparkSession.conf
-        self.time_zone = settings.get("spark.sql.session.timeZone")
-        master = settings.get("spark.master", None) or ""
-        self.on_cluster = master != "local" and not master.startswith("local[")
+        self.time_zone = data.sparkSession.conf.get("spark.sql.session.timeZone")
+
+    @cached_property
+    def placement(self) -> Placement:
+        return placement_of(self._data)
 
     def type_of(self, position: int) -> pa.DataType:
         field = self._fields[position]
@@ -54,13 +58,15 @@ class SparkFrame:
         # Spark would move a deterministic UDF below the user's own join or limit, and send rows
         # that were narrowed away. It cannot move it below a nondeterministic column that feeds it.
         fenced = self._by_position().select("*", sql.spark_partition_id().alias(fence))
-        call = answers(plan, sql.col(fence), self._arguments(plan))
+        call = answers(plan, fenced, sql.col(fence), self._arguments(plan))
         answered = fenced.select("*", call.alias(result)).drop(fence)
         new = [sql.col(result)[field.name].alias(field.name) for field in plan.result_type]
         extended = answered.select("*", *new).drop(result)
         return extended if self._plain else extended.toDF(*self.names, *plan.result_type.names)
 
     def pick(self, selection: Selection, plans: Sequence[Plan]) -> SparkPicked:
+        if self._data.isStreaming:
+            raise ConfigError("A stream cannot be previewed. Read its source with spark.read.")
         sampling = [plan for plan in plans if plan.task.samples]
         draws = (self._draw(plan).alias(f"rowcall_draw_{plan.run}") for plan in sampling)
         data = SparkFrame(matching(self._data, selection.where))._by_position()

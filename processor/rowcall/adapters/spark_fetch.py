@@ -3,7 +3,8 @@
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, types
 from pyspark.sql import functions as sql
-from pyspark.sql.pandas.types import to_arrow_type
+
+from rowcall.adapters.spark_types import arrow_type_of, numbered
 
 _PLAIN = (
     types.NullType,
@@ -15,10 +16,6 @@ _PLAIN = (
     types.TimestampNTZType,
     types.DayTimeIntervalType,
 )
-
-
-def arrow_type_of(kind: types.DataType) -> pa.DataType:
-    return to_arrow_type(kind, timezone="UTC")
 
 
 def fetch_arrow(data: DataFrame) -> pa.Table:
@@ -60,10 +57,8 @@ def _carried(value: Column, kind: types.DataType) -> tuple[Column, types.DataTyp
         key, item = (_carried(value, each)[1] for each in (kind.keyType, kind.valueType))
         return entries, types.MapType(key, item)
     if isinstance(kind, types.StructType):
-        # Fields are renamed first, since two of them may differ only in case.
-        numbered = [types.StructField(f"f{at}", field.dataType) for at, field in enumerate(kind)]
-        renamed = value.cast(types.StructType(numbered))
-        parts = [_carried(renamed[field.name], field.dataType) for field in numbered]
+        renamed = value.cast(numbered(kind))
+        parts = [_carried(renamed[field.name], field.dataType) for field in numbered(kind)]
         read_as = [
             types.StructField(name, part[1]) for name, part in zip(kind.names, parts, strict=True)
         ]

@@ -1,39 +1,94 @@
-"""The UDF that runs the engine inside Spark's tasks."""
+"""The UDF that runs the engine inside Spark's tasks: on Arrow from Spark 4.1, else on pandas."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, cast
 
 import pyarrow as pa
 from pyspark import TaskContext
-from pyspark.sql import Column
-from pyspark.sql.pandas.functions import arrow_udf
+from pyspark.sql import Column, DataFrame
+from pyspark.sql.pandas import functions
 from pyspark.sql.pandas.types import from_arrow_type
 
+from rowcall.adapters.spark_types import HAS_ARROW_UDF, arrow_type_of
 from rowcall.engine.stream import stream
 from rowcall.plan import Plan, Rows
 
 _OUTPUT_BUFFER_BYTES = 65536
 _FLUSH_EVERY_S = 0.5
+_MOST_TIME_FLUSHING = 0.05
+
+Batch = tuple[Any, ...]
+"""A UDF's arguments for some rows: Arrow arrays or pandas series."""
 
 
-def rows_of(plan: Plan, columns: list[pa.Array]) -> Rows:
-    return plan.rows(columns, columns[-1] if plan.task.samples else None)
+def answers(plan: Plan, data: DataFrame, fence: Column, arguments: list[Column]) -> Column:
+    """The plan's result for `arguments`, which are columns of `data`."""
+    read: Callable[[Batch], list[pa.Array]] = list
+    if not HAS_ARROW_UDF:
+        arguments, read = _through_pandas(data, arguments)
+
+    def evaluate(batches: Iterator[Batch]) -> Iterator[pa.Array]:
+        columns = (read(batch[1:]) for batch in batches)
+        rows = (plan.rows(each, each[-1] if plan.task.samples else None) for each in columns)
+        return in_task(plan, rows)
+
+    return cast(Column, iterator_udf(evaluate, plan.result_type)(fence, *arguments))
 
 
-def answers(plan: Plan, fence: Column, arguments: list[Column]) -> Column:
-    def rowcall(batches: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
-        task = TaskContext.get()
-        stage = "" if task is None else str(task.stageId())
-        rows = (rows_of(plan, list(batch[1:])) for batch in batches)
-        yield from _flushed(stream(plan, rows, stage))
-
-    result_type = from_arrow_type(plan.result_type, prefer_timestamp_ntz=True)
-    udf: Any = arrow_udf(rowcall, result_type)  # type: ignore[call-overload]
-    return cast(Column, udf(fence, *arguments))
+def in_task(plan: Plan, rows: Iterable[Rows]) -> Iterator[pa.StructArray]:
+    task = TaskContext.get()
+    return stream(plan, rows, "" if task is None else str(task.stageId()))
 
 
-def _flushed(results: Iterator[pa.Array]) -> Iterator[pa.Array]:
+def iterator_udf(
+    evaluate: Callable[[Iterator[Batch]], Iterator[pa.Array]], result_type: pa.DataType
+) -> Any:
+    def rowcall(batches: Iterator[Any]) -> Iterator[Any]:
+        results = evaluate(each if isinstance(each, tuple) else (each,) for each in batches)
+        yield from _flushed(results, convert)
+
+    # Spark tells the kind of a UDF from its annotations.
+    if HAS_ARROW_UDF:
+        make: Any = functions.arrow_udf
+        given, convert = pa.Array, lambda result: result
+    else:
+        import pandas as pd
+
+        from rowcall.adapters.spark_pandas import for_spark
+
+        make, given, convert = functions.pandas_udf, pd.Series, for_spark
+    hint: Any = Iterator
+    rowcall.__annotations__ = {"batches": hint[given], "return": hint[given]}
+    return make(rowcall, from_arrow_type(result_type, prefer_timestamp_ntz=True))
+
+
+def _through_pandas(
+    data: DataFrame, arguments: list[Column]
+) -> tuple[list[Column], Callable[[Batch], list[pa.Array]]]:
+    from rowcall.adapters.spark_pandas import parts_of
+
+    kinds = [field.dataType for field in data.select(arguments).schema]
+    parts = [
+        (part.of(argument), (part.type, part.listed))
+        for argument, kind in zip(arguments, kinds, strict=True)
+        for part in parts_of(kind)
+    ]
+    read = partial(_rebuilt, list(map(arrow_type_of, kinds)), [form for _, form in parts])
+    return [column for column, _ in parts], read
+
+
+def _rebuilt(
+    kinds: list[pa.DataType], forms: list[tuple[pa.DataType, bool]], batch: Batch
+) -> list[pa.Array]:
+    from rowcall.adapters.spark_pandas import flat, rebuilt
+
+    parts = (flat(series, *form) for series, form in zip(batch, forms, strict=True))
+    return [rebuilt(kind, parts) for kind in kinds]
+
+
+def _flushed(results: Iterator[pa.Array], convert: Callable[[pa.Array], Any]) -> Iterator[Any]:
     """Now and then pushes the results through the worker's output buffer with empty batches.
 
     So finished rows arrive, and a worker whose reader has gone (after a `limit`) meets a broken
@@ -42,9 +97,12 @@ def _flushed(results: Iterator[pa.Array]) -> Iterator[pa.Array]:
     due = time.monotonic() + _FLUSH_EVERY_S
     for result in results:
         if len(result):
-            yield result
+            yield convert(result)
         if time.monotonic() >= due:
+            started = time.thread_time()
             empty = pa.nulls(0, result.type)
             size = pa.ipc.get_record_batch_size(pa.record_batch([empty], names=["result"]))
-            yield from [empty] * (_OUTPUT_BUFFER_BYTES // size + 1)
-            due = time.monotonic() + _FLUSH_EVERY_S
+            yield from [convert(empty)] * (_OUTPUT_BUFFER_BYTES // size + 1)
+            # Through pandas, even an empty batch is slow.
+            took_s = time.thread_time() - started
+            due = time.monotonic() + max(_FLUSH_EVERY_S, took_s / _MOST_TIME_FLUSHING)

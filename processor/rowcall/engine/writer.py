@@ -19,7 +19,7 @@ from rowcall.plan import Plan
 from rowcall.store.answers import Answer, Answers
 from rowcall.store.books import trade
 from rowcall.store.database import Database
-from rowcall.store.runs import RunRecord, add_to_run, record_stop
+from rowcall.store.runs import RunRecord, add_to_run, forget_old_rows, record_stop
 from rowcall.tally import Tally
 from rowcall_connectors.errors import BudgetSpent, EndpointError, RowcallError
 from rowcall_connectors.wire import Failure, Reply
@@ -46,6 +46,7 @@ class Writer:
         """This task's rows, counted by the caller."""
         self.reported = (Tally(), Tally())
         """This task's tally at its last report, and the whole run's at that moment."""
+        self._forgotten = Tally()
         self._database = Database(plan.store, plan.limits.outage_s, self._pause)
         self.answers = Answers(self._database, plan.run, plan.keep_s)
         self.purse = None
@@ -56,6 +57,7 @@ class Writer:
         """Learns, before any call, whether the run has already stopped."""
         if self._plan.keep_s is not None:
             self._database.patiently(self.answers.remove_expired)
+            self._forgotten = self._database.patiently(partial(forget_old_rows, run=self._plan.run))
         self._write([], Tally(), None, last=False)
 
     def start(self, sender: Sender) -> None:
@@ -122,7 +124,7 @@ class Writer:
         winners, record, traded = self._database.patiently(
             partial(self._in_one_transaction, bought, mine - was_mine, ask, last)
         )
-        self.reported = (mine, record.tally)
+        self.reported = (mine, record.tally - self._forgotten)
         if calls:
             self._hand_over(list(winners.items()) if stores else calls)
         if record.stopped_stage == self._stage:

@@ -103,13 +103,14 @@ class Answers:
         largest = max((len(blob) for _, blob, _ in packed), default=1)
         size = max(1, min(_ROWS_PER_STATEMENT, _BYTES_PER_STATEMENT // largest))
         mark = self._database.mark
-        row = f"({mark}, {mark}, {mark}, {int(time.time())})"
+        row = f"({mark}, {mark}, {mark}, {int(time.time())}, {self._expiry})"
         for group in _groups(packed, size):
             stored = connection.exec_driver_sql(
-                f"INSERT INTO {answers.name} (key, answer, failed_in, stored_at) "
+                f"INSERT INTO {answers.name} (key, answer, failed_in, stored_at, expires_at) "
                 f"VALUES {','.join([row] * len(group))} ON CONFLICT (key) DO UPDATE "
                 "SET answer = excluded.answer, failed_in = excluded.failed_in, "
-                f"stored_at = excluded.stored_at, holder = NULL WHERE {self._open}",
+                "stored_at = excluded.stored_at, expires_at = excluded.expires_at, "
+                f"holder = NULL WHERE {self._open}",
                 tuple(value for values in group for value in values),
             )
             if stored.rowcount < len(group):

@@ -36,6 +36,9 @@ class Location:
 class PrivateStore:
     """A processor's own store: a temporary file, made when first needed and removed with it."""
 
+    warned = False
+    """Whether the user has heard that executors do not share it."""
+
     @cached_property
     def on_this_machine(self) -> Location:
         folder = tempfile.mkdtemp(prefix="rowcall-")

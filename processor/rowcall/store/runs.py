@@ -7,6 +7,8 @@ from rowcall.store.tables import runs
 from rowcall.tally import Tally
 
 _COUNTS = Tally.__struct_fields__
+_ROW_COUNTS = ("rows", "excluded", "null_inputs", "truncated", "failed")
+_RECENT_ROWS = 1000
 
 
 class RunRecord(msgspec.Struct):
@@ -26,6 +28,21 @@ def add_to_run(connection: sa.Connection, run: int, more: Tally) -> RunRecord:
     )
     *counts, stage, reason = added.one()
     return RunRecord(Tally(*counts), stage, reason)
+
+
+def forget_old_rows(connection: sa.Connection, run: int) -> Tally:
+    """What to take off a stream's totals so that only its recent rows are judged.
+
+    Otherwise a month of good rows would hide days of failures.
+    """
+    # Kept beside the run's own totals, which stay whole. Adding nothing takes the row's lock.
+    forgotten = add_to_run(connection, ~run, Tally()).tally
+    recent = read_run(connection, run).tally - forgotten
+    if recent.attempted <= 2 * _RECENT_ROWS:
+        return forgotten
+    share = 1 - _RECENT_ROWS / recent.attempted
+    old = Tally(**{name: round(getattr(recent, name) * share) for name in _ROW_COUNTS})
+    return add_to_run(connection, ~run, old).tally
 
 
 def read_run(connection: sa.Connection, run: int) -> RunRecord:

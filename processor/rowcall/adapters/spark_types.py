@@ -1,0 +1,20 @@
+"""Spark's types in Arrow's terms, on every supported version."""
+
+import pyarrow as pa
+import pyspark
+from pyspark.sql import types
+from pyspark.sql.pandas.types import to_arrow_type
+
+HAS_ARROW_UDF = tuple(map(int, pyspark.__version__.split(".")[:2])) >= (4, 1)
+# Earlier versions take no zone, and always use UTC.
+_IN_UTC = {"timezone": "UTC"} if "timezone" in (to_arrow_type.__kwdefaults__ or ()) else {}
+
+
+def arrow_type_of(kind: types.DataType) -> pa.DataType:
+    return to_arrow_type(kind, **_IN_UTC)  # type: ignore[arg-type]
+
+
+def numbered(kind: types.StructType) -> types.StructType:
+    """To cast a struct to before reading its fields, since two may differ only in case."""
+    fields = [types.StructField(f"f{at}", field.dataType) for at, field in enumerate(kind)]
+    return types.StructType(fields)
