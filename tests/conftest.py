@@ -7,9 +7,14 @@ import pytest
 
 from rowcall_jobs.demo import servers
 from rowcall_jobs.demo.process import NO_TELEMETRY
+from tests.support.spark_servers import connect_server, spark_settings
 
 os.environ.update(NO_TELEMETRY)
 pytest_plugins = ["tests.support.fake_llm", "tests.support.frames", "tests.support.stores"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--connect", action="store_true", help="reach Spark through Spark Connect")
 
 
 @pytest.fixture(scope="session")
@@ -33,20 +38,15 @@ def spark(tmp_path_factory, pytestconfig):
     os.environ["PYSPARK_PYTHON"] = sys.executable
     # Workers unpickle functions from tests.support, and from wherever this process finds rowcall.
     worker_path = filter(None, [str(pytestconfig.rootpath), os.environ.get("PYTHONPATH")])
-    session = (
-        SparkSession.builder.master("local[2]")
-        .appName("rowcall-tests")
-        .config("spark.ui.enabled", "false")
-        .config("spark.ui.showConsoleProgress", "false")
-        .config("spark.driver.host", "127.0.0.1")
-        .config("spark.driver.bindAddress", "127.0.0.1")
-        .config("spark.driver.extraJavaOptions", f'-Dderby.system.home="{scratch}"')
-        .config("spark.executorEnv.PYTHONPATH", os.pathsep.join(worker_path))
-        .config("spark.local.dir", str(scratch / "local"))
-        .config("spark.sql.warehouse.dir", str(scratch / "warehouse"))
-        .config("spark.sql.shuffle.partitions", "2")
-        .config("spark.sql.session.timeZone", "UTC")
-        .getOrCreate()
-    )
+    settings = spark_settings(scratch) | {
+        "spark.executorEnv.PYTHONPATH": os.pathsep.join(worker_path)
+    }
+    builder = SparkSession.builder.appName("rowcall-tests")
+    if pytestconfig.getoption("connect"):
+        with connect_server("local[2]", settings, scratch) as url:
+            yield (session := builder.remote(url).getOrCreate())
+            session.stop()
+        return
+    session = builder.master("local[2]").config(map=settings).getOrCreate()
     yield session
     session.stop()

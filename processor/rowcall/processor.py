@@ -92,6 +92,17 @@ class Processor:
         picking = {"top": top, "rows": rows, "where": where, "random": random, "seed": seed}
         return preview_chain([self], data, expected=expected, progress=progress, **picking)[0]
 
+    def register(self, spark: Any, name: str, arguments: str | None = None) -> None:
+        """Makes `name(...)` and `name_error(...)` callable from this session's SQL, as one run.
+
+        They take the prompt's placeholders in order, or else `arguments`, a DDL list of the
+        columns that the processor reads.
+        """
+        from rowcall.adapters.spark_sql import register
+
+        _stores_of_lazy_results.add(self._private)
+        register(resolve(self.spec), self._private, spark, name, arguments)
+
     def predict(self, /, **inputs: Any) -> Any:
         """The answer for one row, given by input names. Raises `RowError` if there is none."""
         return self._predictor.predict(inputs)

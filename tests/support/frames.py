@@ -3,8 +3,10 @@
 import pandas as pd
 import pyarrow as pa
 import pytest
+from pyspark.sql.pandas.types import from_arrow_type
 
 from rowcall.adapters.convert import to_pandas
+from rowcall.adapters.spark_types import HAS_ARROW_UDF, arrow_type_of
 
 
 class Frames:
@@ -15,7 +17,7 @@ class Frames:
     def of(self, columns, partitions=None):
         table = pa.table(columns)
         if self.kind == "spark":
-            frame = self._spark.createDataFrame(table)
+            frame = to_spark(self._spark, table)
             return frame.repartition(partitions) if partitions else frame
         return to_pandas(table) if self.kind == "pandas" else table
 
@@ -26,11 +28,28 @@ class Frames:
                 {name: None if is_missing(value) else value for name, value in row.items()}
                 for row in frame.astype(object).to_dict("records")
             ]
-        table = frame.toArrow() if self.kind == "spark" else frame
+        table = from_spark(frame) if self.kind == "spark" else frame
         return table.to_pylist(maps_as_pydicts="strict")
 
     def answer(self, processor, columns):
         return self.rows(processor(self.of(columns)))
+
+
+def to_spark(spark, table):
+    if HAS_ARROW_UDF:
+        return spark.createDataFrame(table)
+    # Earlier versions take no Arrow table, and their way through pandas alters values.
+    schema = from_arrow_type(pa.struct(table.schema), prefer_timestamp_ntz=True)
+    batches = table.cast(pa.schema(arrow_type_of(schema))).to_batches()
+    return spark.range(0, 1, 1, 1).mapInArrow(lambda _: batches, schema)
+
+
+def from_spark(frame):
+    if HAS_ARROW_UDF:
+        return frame.toArrow()
+    schema = pa.schema(arrow_type_of(frame.schema))
+    tables = (pa.table(batch).cast(schema) for batch in frame._collect_as_arrow())
+    return pa.concat_tables([schema.empty_table(), *tables])
 
 
 def is_missing(value):
