@@ -97,6 +97,27 @@ class OpenAI(HttpEndpoint):
     """The model's name on that server. May be left out if it serves only one."""
 
 
+class Serving(HttpEndpoint):
+    """An MLflow scoring server, or a server of the Open Inference protocol (V2)."""
+
+    kind: Literal["serving"] = "serving"
+    protocol: Literal["mlflow", "v2"] | None = None
+    """Default: whichever the server is found to speak."""
+    name: str | None = None
+    """The model's name on a V2 server. Default: its only model, else the registered name."""
+    version: str | None = Field(None, coerce_numbers_to_str=True)
+    """The model's version on a V2 server. Default: the newest."""
+    outputs: tuple[str, ...] = ()
+    """The outputs to ask for, such as predict_proba. Several make a struct."""
+    content_type: Literal["np", "pd", "str", "base64", "datetime", "pd_json"] | None = None
+    """How a V2 model that declares no inputs takes them. Default: told from the columns."""
+
+    @field_validator("outputs", mode="before")
+    @classmethod
+    def _one_output_is_a_list(cls, outputs: Any) -> Any:
+        return [outputs] if isinstance(outputs, str) else outputs
+
+
 class Function(Settings):
     """A Python function, sync or async, called for each row with the inputs as keywords."""
 
@@ -112,7 +133,12 @@ class Function(Settings):
         return function
 
 
-_KINDS: dict[str, type[Settings]] = {"gateway": Gateway, "openai": OpenAI, "function": Function}
+_KINDS: dict[str, type[Settings]] = {
+    "gateway": Gateway,
+    "openai": OpenAI,
+    "serving": Serving,
+    "function": Function,
+}
 
 
 def _by_kind(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
@@ -128,7 +154,7 @@ def _by_kind(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
     return _KINDS[kind].model_validate(value)
 
 
-Endpoint = Annotated[Gateway | OpenAI | Function, WrapValidator(_by_kind)]
+Endpoint = Annotated[Gateway | OpenAI | Serving | Function, WrapValidator(_by_kind)]
 
 
 def public_url(url: str) -> str:

@@ -74,7 +74,7 @@ class FunctionTarget:
         return PromptConnector(self.name, settings, self.parameters, generation.instruction)
 
 
-@dataclass(frozen=True)
+@dataclass
 class FunctionConnector:
     """A row is the function's keywords."""
 
@@ -97,7 +97,7 @@ class FunctionConnector:
             return Failure("unparsable", f"The result does not fit: {fault}. {self.advice}".strip())
 
 
-@dataclass(frozen=True)
+@dataclass
 class PromptConnector:
     """The prompt arrives as it was written; the format is asked for in the system message."""
 

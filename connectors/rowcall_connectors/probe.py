@@ -1,5 +1,6 @@
 """Asks a gateway or an OpenAI-compatible server what it serves, without a paid call."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -32,6 +33,8 @@ class Route:
     """The provider and model behind the route, as the gateway reports them."""
     type: str | None
     """`chat`, `completions` or `embeddings`. Routes of the built-in gateway have none."""
+    respell: Callable[[Generation], Generation] | None = None
+    """Puts the parameters as the model behind the route declares them."""
 
     @property
     def address(self) -> str:
@@ -45,6 +48,8 @@ class Route:
                 f"The gateway cannot chat with TGI, which is behind the route {self.name!r}. Use a "
                 "completions route of the standalone gateway, or TGI's own /v1 with kind: openai."
             )
+        if self.respell is not None:
+            generation = self.respell(generation)
         form: Form = "chat"
         if self.type == "completions":
             form = "completions"

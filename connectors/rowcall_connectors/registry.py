@@ -16,6 +16,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.tracking._model_registry.utils import _get_registry_uri_from_context
 from mlflow.utils.credentials import get_default_host_creds
 from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from rowcall_connectors.endpoints import public_url, same_origin
 from rowcall_connectors.errors import ConfigError, EndpointError, hint
@@ -110,9 +111,21 @@ class Registry:
             except (MlflowException, OSError):
                 return None
 
+    def mlmodel(self, version: ModelVersion) -> dict[str, Any]:
+        """The version's MLmodel file, or nothing if it has none."""
+        try:
+            described = YAML(typ="safe").load(self.artifact(version, "MLmodel") or "")
+        except YAMLError:
+            raise ConfigError(f"The MLmodel file of {version} is not valid YAML.") from None
+        return described if isinstance(described, dict) else {}
+
+    def serving_example(self, version: ModelVersion) -> dict[str, Any] | None:
+        """The version's input example, as the body of a request to a scoring server."""
+        text = self.artifact(version, "serving_input_example.json")
+        return None if text is None else dict(json.loads(text))
+
     def signature(self, version: ModelVersion) -> dict[str, Any] | None:
-        text = self.artifact(version, "MLmodel")
-        signature = text and YAML(typ="safe").load(text).get("signature")
+        signature = self.mlmodel(version).get("signature")
         if not signature:
             return None
         parts = ("inputs", "outputs", "params")

@@ -48,7 +48,7 @@ class Connector(Protocol):
     max_bytes: int
 
     def encode(self, rows: Any) -> Any:
-        """The request for these rows, in the form that the endpoint's transport sends."""
+        """The request, as the endpoint's transport sends it, or a Failure if there can be none."""
 
     def decode(self, response: Any, rows: Any) -> Reply | Failure:
         """What came back for these rows. The engine checks the count."""

@@ -9,7 +9,7 @@ from rowcall.preview.start import preview_chain
 from rowcall.processor import Processor
 from rowcall.run import Run
 from rowcall.spec import Limits, Price, Spec
-from rowcall_connectors.endpoints import Function, Gateway, OpenAI
+from rowcall_connectors.endpoints import Function, Gateway, OpenAI, Serving
 from rowcall_connectors.errors import (
     BudgetSpent,
     ConfigError,
@@ -38,6 +38,7 @@ __all__ = [
     "RowError",
     "RowcallError",
     "Run",
+    "Serving",
     "Spec",
     "StoreError",
     "compare",

@@ -3,6 +3,7 @@
 import json
 from typing import TYPE_CHECKING, Any
 
+from rowcall.link_check import answer_to_record
 from rowcall.returns import storable_returns
 from rowcall.spec import Details
 from rowcall.targets import reach
@@ -20,6 +21,8 @@ _NEVER_STORED = ("token", "token_env", "token_provider", "headers", "ca_bundle")
 class Linked(Details):
     serves: str | None = None
     """What the endpoint served when it was linked."""
+    example_answer: list[float | str | None] | None = None
+    """The first values of its answer to the version's input example, at that time."""
 
 
 class ModelInfo(Linked):
@@ -74,7 +77,7 @@ def link(model: str, registry: str | None = None, **settings: Any) -> ModelInfo:
     if linked.endpoint is None:
         raise ConfigError(f"{version} has no endpoint yet, so link needs one.")
     if changes.endpoint is not None:
-        linked = linked.replace(serves=_what_it_serves(linked, opened))
+        linked = _with_what_it_serves(linked, opened, version)
     if linked.returns is not None:
         linked = linked.replace(returns=storable_returns(linked.returns))
     stored = linked.model_dump(mode="json", exclude_unset=True, exclude_none=True)
@@ -113,12 +116,14 @@ def _check_storable(details: Details) -> None:
         )
 
 
-def _what_it_serves(linked: Linked, registry: "Registry") -> str | None:
+def _with_what_it_serves(linked: Linked, registry: "Registry", version: "ModelVersion") -> Linked:
     assert linked.endpoint is not None
     try:
-        return reach(linked.endpoint, linked.params, registry)[0].serves
-    except EndpointError:
-        return None  # it may need a token, or be reachable only from the cluster
+        target = reach(linked.endpoint, linked.params, registry, version)[0]
+        answer = None if linked.type == "llm" else answer_to_record(target, registry, version)
+        return linked.replace(serves=target.serves, example_answer=answer)
+    except EndpointError:  # it may need a token, or be reachable only from the cluster
+        return linked.replace(serves=None, example_answer=None)
 
 
 def _info(registry: "Registry", version: "ModelVersion", linked: Linked) -> ModelInfo:

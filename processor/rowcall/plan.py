@@ -78,6 +78,13 @@ class Plan:
     details: bool
 
     @property
+    def patience_s(self) -> float:
+        """What queues and batches must stay well under. A stated timeout is taken at its word."""
+        stated = "timeout_s" in self.limits.model_fields_set
+        timeout_s = self.limits.timeout_s
+        return timeout_s if stated else min(timeout_s, self.channel.server_timeout_s)
+
+    @property
     def result_type(self) -> pa.StructType:
         """One field for each new column."""
         types = (self.task.output_type, ERROR_TYPE, DETAILS_TYPE)

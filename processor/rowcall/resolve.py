@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from rowcall.engine.transport import Channel
+from rowcall.link_check import check_answer
 from rowcall.models import Linked, linked_details, open_registry
 from rowcall.prompts.defaults import with_defaults
 from rowcall.prompts.saved import SavedPrompt
@@ -24,7 +25,8 @@ class Resolved:
     endpoint: Endpoint
     registry: "Registry | None" = None
     version: "ModelVersion | None" = None
-    linked_to: str | None = None
+    linked: Linked | None = None
+    """The stored details, if this endpoint is the one that they were linked to."""
     saved: SavedPrompt | None = None
 
     @property
@@ -36,12 +38,15 @@ class Resolved:
 
     @cached_property
     def reached(self) -> tuple[Target, Channel]:
-        target, channel = reach(self.endpoint, self.spec.params, self.registry)
-        if self.linked_to is not None and target.serves != self.linked_to:
+        registry, version, linked = self.registry, self.version, self.linked
+        target, channel = reach(self.endpoint, self.spec.params, registry, version)
+        if linked and linked.serves is not None and target.serves != linked.serves:
             raise ConfigError(
-                f"{self.version} was linked to an endpoint that served {self.linked_to}, but it "
+                f"{version} was linked to an endpoint that served {linked.serves}, but it "
                 f"now serves {target.serves}. If that is intended, link the version again."
             )
+        if linked and linked.example_answer and registry and version:
+            check_answer(target, registry, version, linked.example_answer)
         return target, channel
 
     def with_inputs(self, inputs: dict[str, str]) -> "Resolved":
@@ -65,5 +70,13 @@ def resolve(spec: Spec) -> Resolved:
             f"{version} has no endpoint stored on it. Store one with rowcall.link or "
             "`rowcall models link`, or give the processor an `endpoint`."
         )
-    linked_to = linked.serves if spec.endpoint is None else None
-    return Resolved(filled, filled.endpoint, registry, version, linked_to, saved)
+    is_linked = linked.endpoint is not None and _place(linked.endpoint) == _place(filled.endpoint)
+    return Resolved(
+        filled, filled.endpoint, registry, version, linked if is_linked else None, saved
+    )
+
+
+def _place(endpoint: Endpoint) -> list[object]:
+    """An endpoint that only adds a token, or asks for other outputs, is still the linked one."""
+    parts = ("kind", "url", "route", "name", "version", "protocol", "content_type")
+    return [getattr(endpoint, part, None) for part in parts]

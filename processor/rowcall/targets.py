@@ -1,32 +1,51 @@
 """Reaches an endpoint and finds out what is there, without a paid call."""
 
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from rowcall.engine.functions import FunctionChannel
 from rowcall.engine.http import HttpChannel
 from rowcall.engine.transport import Channel
 from rowcall_connectors.access import access_to, load_callable
-from rowcall_connectors.endpoints import Endpoint, Function, Gateway
+from rowcall_connectors.dialects import SERVING_PROVIDER
+from rowcall_connectors.endpoints import Endpoint, Function, Gateway, Serving
 from rowcall_connectors.fingerprint import LiveFingerprint, of_source
 from rowcall_connectors.function import FunctionTarget, parameters_of
 from rowcall_connectors.params import Params
 from rowcall_connectors.probe import OpenAIServer, Route, find_openai_server, find_route
+from rowcall_connectors.serving.find import find_served
+from rowcall_connectors.serving.prompts import for_gateway
+from rowcall_connectors.serving.scoring import SERVER_TIMEOUT_S, ScoringServer
+from rowcall_connectors.serving.signature import Signature, signature_of
+from rowcall_connectors.serving.target import ServingTarget
 
 if TYPE_CHECKING:
-    from rowcall_connectors.registry import Registry
+    from rowcall_connectors.registry import ModelVersion, Registry
 
-Target = Route | OpenAIServer | FunctionTarget
+Target = Route | OpenAIServer | ServingTarget | FunctionTarget
 
 
 def reach(
-    endpoint: Endpoint, params: Params, registry: "Registry | None"
+    endpoint: Endpoint, params: Params, registry: "Registry | None", version: "ModelVersion | None"
 ) -> tuple[Target, Channel]:
+    def signature() -> Signature:
+        return signature_of(registry.mlmodel(version)) if registry and version else Signature()
+
     if isinstance(endpoint, Function):
         return _load(endpoint)
     credentials = () if registry is None else registry.credentials_for(endpoint.url)
     channel = HttpChannel(access_to(endpoint, *credentials))
+    if isinstance(endpoint, Serving):
+        model = find_served(endpoint, channel.fetch, signature(), version.name if version else None)
+        if isinstance(model, ScoringServer) and not model.on_mlserver:
+            channel = replace(channel, server_timeout_s=SERVER_TIMEOUT_S)
+        return ServingTarget(model, channel.fetch), channel
     if isinstance(endpoint, Gateway):
-        return find_route(endpoint, channel.fetch), channel
+        route = find_route(endpoint, channel.fetch)
+        if route.provider == SERVING_PROVIDER and (known := signature()).params is not None:
+            route = replace(route, respell=partial(for_gateway, known))
+        return route, channel
     wanted = params.wanted()
     particular = params.samples or "num_beams" in wanted or "repetition_penalty" in wanted
     return find_openai_server(endpoint, channel.fetch, look_closely=particular), channel

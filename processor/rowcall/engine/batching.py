@@ -1,25 +1,58 @@
-"""How many rows go in one call: bounded by rows and bytes, and sized by time."""
+"""How many rows go in one call: bounded by rows and bytes, and sized by time.
+
+One call's latency says little, since it waits behind the others. So the measure is the rate at
+which rows come back, and the calls in flight share as many rows as take a few seconds at that rate.
+"""
+
+from collections import deque
 
 _FIRST_ROWS = 64
-_TARGET_S = 2.0
+# Where a row may take seconds, the first call has this many and the others one, until an answer.
+_CAUTIOUS_ROWS = 4
+_TARGET_S = 4.0
+# An endpoint that is slow whatever the size still gets batches that grow.
+_TARGET_IN_QUICKEST_CALLS = 3
+_MOST_GROWTH = 32
+_CEILING_RECOVERY = 1.02
 
 
 class BatchSize:
-    def __init__(self, max_rows: int, max_bytes: int, timeout_s: float) -> None:
+    def __init__(self, max_rows: int, max_bytes: int, timeout_s: float, *, cautious: bool) -> None:
         self._max_rows = max_rows
         self._max_bytes = max_bytes
-        self._target_s = min(_TARGET_S, timeout_s / 10)
-        self.rows = min(max_rows, _FIRST_ROWS)
+        self._timeout_s = timeout_s
+        self._ceiling = float(max_rows)
+        self._recent: deque[tuple[int, float]] = deque()
+        """The rows of each recent answer, and the time since the one before it, less idle time."""
+        self._answered_at = 0.0
+        self._quickest_s = timeout_s
+        self._cautious = cautious
+        self.rows = min(max_rows, _CAUTIOUS_ROWS if cautious else _FIRST_ROWS)
 
     def rows_of(self, row_bytes: int) -> int:
-        return 1 if self.rows == 1 else max(1, min(self.rows, self._max_bytes // max(1, row_bytes)))
+        """The size of the next call."""
+        rows = self.rows
+        if self._cautious and not self._recent:
+            self.rows = 1
+        return 1 if rows == 1 else max(1, min(rows, self._max_bytes // max(1, row_bytes)))
 
-    def answered(self, rows: int, seconds: float) -> None:
-        fitting = rows * self._target_s / max(seconds, 1e-6)
-        if seconds < self._target_s:
-            self.rows = min(self._max_rows, max(self.rows, int(min(fitting, rows * 8))))
-        elif seconds > 2 * self._target_s:
-            self.rows = max(1, min(self.rows, int(max(fitting, rows / 2))))
+    def answered(self, rows: int, started: float, now: float, calls_at_once: int) -> None:
+        self._recent.append((rows, now - max(started, self._answered_at)))
+        self._answered_at = now
+        while len(self._recent) > calls_at_once:
+            self._recent.popleft()
+        sizes, gaps = zip(*self._recent, strict=True)
+        self._quickest_s = min(self._quickest_s, now - started)
+        target_s = max(_TARGET_S, _TARGET_IN_QUICKEST_CALLS * self._quickest_s)
+        # Answers can come in a burst, but never faster than the call itself took.
+        rate = sum(sizes) / max(sum(gaps), now - started, 1e-6)
+        fitting = rate * min(target_s, self._timeout_s / 4) / calls_at_once
+        if now - started < min(_TARGET_S, _TARGET_IN_QUICKEST_CALLS * self._quickest_s):
+            # The rate lags behind a window that is opening, and nothing here was waiting.
+            fitting = max(fitting, min(rows, self.rows))
+        self._ceiling = min(self._max_rows, self._ceiling * _CEILING_RECOVERY + 1)
+        self.rows = max(1, round(min(fitting, _MOST_GROWTH * max(sizes), self._ceiling)))
 
     def too_large(self, rows: int) -> None:
+        self._ceiling = min(self._ceiling, rows / 2)
         self.rows = max(1, min(self.rows, rows // 2))

@@ -69,7 +69,8 @@ class Calls:
         self._stop = stop
         self._loop = asyncio.get_running_loop()
         max_rows = min(connector.max_rows, limits.batch_rows or connector.max_rows)
-        self._size = BatchSize(max_rows, connector.max_bytes, limits.timeout_s)
+        cautious = getattr(connector, "may_be_slow", False)
+        self._size = BatchSize(max_rows, connector.max_bytes, plan.patience_s, cautious=cautious)
         self._unsent: deque[Call] = deque()
         self._taken_from_first = 0
         self._halves: list[Call] = []
@@ -114,9 +115,14 @@ class Calls:
                     self._again.appendleft(call)
                     self._wake_in(wait_s)
                     return
+            request = self._connector.encode(call.rows)
+            if isinstance(request, Failure):
+                if self._purse is not None:
+                    self._purse.settle(call.reserved, Amounts())
+                self._give_up(call, request, POLICIES[request.kind])
+                continue
             call.attempts += 1
             call.started = now
-            request = self._connector.encode(call.rows)
             self._transport.send(request, partial(self._ended, call, self._window.start(now)))
 
     def _fits_limits(self, call: Call, likely_tokens: float) -> bool:
@@ -177,7 +183,7 @@ class Calls:
         self._window.answered(ticket, now, rows if batched else reply.output_tokens)
         self.health.served(call.started)
         if batched:
-            self._size.answered(rows, call.seconds)
+            self._size.answered(rows, call.started, now, self._window.limit)
         tally = self.tally
         tally.calls += 1
         tally.input_tokens += reply.input_tokens or 0
@@ -203,6 +209,9 @@ class Calls:
             self._window.released(ticket, now)
             call.limited_attempts += 1
             if policy.action == "row":
+                # Halves say little about size: one huge row is refused in all of them.
+                if failure.kind == "too_long" and not call.is_half:
+                    self._size.too_large(len(call.tags))
                 self.health.served(call.started)
                 self._give_up(call, failure, policy)
             elif call.limited_attempts < policy.attempts:

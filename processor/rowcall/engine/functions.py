@@ -28,6 +28,8 @@ class FunctionChannel:
     """`module:name` stays text, so that executors import it rather than unpickle it."""
     fingerprint: LiveFingerprint | None = None
 
+    server_timeout_s = float("inf")
+
     def most_in_flight(self) -> int:
         return _MOST_COROUTINES if inspect.iscoroutinefunction(self._load()) else _MOST_THREADS
 

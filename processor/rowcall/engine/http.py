@@ -29,6 +29,7 @@ _UNTRUSTED = (pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE)
 @dataclass(frozen=True)
 class HttpChannel:
     access: Access
+    server_timeout_s: float = float("inf")
 
     def most_in_flight(self) -> int:
         if sys.platform == "win32":

@@ -31,7 +31,7 @@ class Sender:
         self._closing = False
         learnt = _learnt.pop(plan.run, None)
         self._window = learnt or Window(
-            timeout_s=plan.limits.timeout_s,
+            timeout_s=plan.patience_s,
             ceiling=plan.channel.most_in_flight(),
             seed=random.getrandbits(32),
         )

@@ -16,6 +16,10 @@ class Transport(Protocol):
 class Channel(Protocol):
     """Opens transports. Made on the driver and pickled to the tasks."""
 
+    @property
+    def server_timeout_s(self) -> float:
+        """After this long the other side gives a call up, whatever the run's own timeout."""
+
     def most_in_flight(self) -> int: ...
 
     def open(self, timeout_s: float, max_rows: int) -> Transport: ...

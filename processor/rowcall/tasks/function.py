@@ -13,7 +13,7 @@ from rowcall.spec import Spec
 from rowcall.tasks.features import match_features, with_nulls_handled, without
 from rowcall_connectors.errors import ConfigError
 from rowcall_connectors.function import FunctionConnector, FunctionTarget, Keywords
-from rowcall_connectors.wire import Failure
+from rowcall_connectors.wire import Connector, Failure
 
 if TYPE_CHECKING:
     from rowcall.store.answers import Answer
@@ -53,7 +53,8 @@ class FunctionTask:
         self._nulls = spec.nulls
         self._returns = _annotated(target) if spec.returns is None else parse_returns(spec.returns)
         advice = "State its type with `returns`." if spec.returns is None else ""
-        self.connector = FunctionConnector(target.name, settings, self._returns.check, advice)
+        check = self._returns.check
+        self.connector: Connector = FunctionConnector(target.name, settings, check, advice)
         self.output_type = self._returns.arrow_type
         self.samples = spec.params.samples
         # The types, because a date and its text look alike in a key.

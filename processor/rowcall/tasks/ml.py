@@ -1,18 +1,123 @@
-"""A model that takes columns rather than a prompt."""
+"""A model that takes columns rather than a prompt. Served ones stay columnar from end to end."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
 
 from rowcall.columns import Column
+from rowcall.returns import parse_returns, returns_of
+from rowcall.spec import Spec
+from rowcall.tasks.features import with_nulls_handled, without
 from rowcall.tasks.function import plan_function
+from rowcall.tasks.slots import Slot, arrange
 from rowcall.tasks.task import Task
+from rowcall_connectors.errors import ConfigError
 from rowcall_connectors.function import FunctionTarget
+from rowcall_connectors.serving.target import ServingTarget
+from rowcall_connectors.wire import Connector, Failure, Reply
 
 if TYPE_CHECKING:
     from rowcall.adapters.frame import Frame
     from rowcall.resolve import Resolved
+    from rowcall.store.answers import Answer
 
 
 def plan_task(resolved: "Resolved", frame: "Frame") -> tuple[dict[str, Column], Task]:
+    spec = resolved.spec
+    given = {"prompt": spec.prompt or resolved.saved, "system": spec.system, "images": spec.images}
+    if refused := [name for name, value in given.items() if value]:
+        raise ConfigError(f"{refused[0]}: a model of type ml takes columns. Use type: llm.")
     target = resolved.reached[0]
-    assert isinstance(target, FunctionTarget)
-    return plan_function(resolved.spec, target, frame)
+    if isinstance(target, FunctionTarget):
+        return plan_function(spec, target, frame)
+    if not isinstance(target, ServingTarget):
+        raise ConfigError("type: ml needs an endpoint of the kind serving or function.")
+    inputs, slots = arrange(target.model, spec.inputs, frame)
+    return inputs, ScoringTask(spec, target, inputs, slots, frame.time_zone)
+
+
+class ScoringTask:
+    keeps_truncated = False
+    prompt_id: str | None = None
+
+    def __init__(
+        self,
+        spec: Spec,
+        target: ServingTarget,
+        inputs: dict[str, Column],
+        slots: list[Slot],
+        time_zone: str | None,
+    ) -> None:
+        self._slots = slots
+        self._time_zone = time_zone
+        self._nulls = spec.nulls
+        # Casting no rows refuses a type that can never fit, and shows what will be sent.
+        empty = pa.record_batch({name: pa.nulls(0, each.type) for name, each in inputs.items()})
+        schema = self._filled(empty)[0].schema
+        fields = [slot.field for slot in slots]
+        params = spec.params.wanted() | spec.params.extra
+        if spec.returns is not None:
+            self._returns = parse_returns(spec.returns)
+        else:
+            try:
+                self._returns = returns_of(target.output_type(fields, schema, params))
+            except ValueError as error:
+                raise ConfigError(str(error)) from None
+        self.output_type = self._returns.arrow_type
+        self._scorer = target.model.connector(fields, schema, params, self.output_type)
+        # Scoring is cheap and repeatable, so its answers are kept only if the user asks.
+        self.stores = spec.store is not None
+        self.connector: Connector = _ByRow(self._scorer, schema) if self.stores else self._scorer
+        self.samples = self.stores and spec.params.samples
+        sent = [
+            (field.name, str(column.type)) for field, column in zip(fields, schema, strict=True)
+        ]
+        self.identity = ["ml", params, sent, str(self.output_type)]
+
+    def prepare(self, inputs: pa.RecordBatch) -> tuple[Any, dict[int, Failure]]:
+        inputs, skipped = with_nulls_handled(inputs, self._nulls)
+        rows, unfit = self._filled(inputs)
+        held_back = self._scorer.uncarried(rows) | unfit | skipped
+        rows = without(rows, held_back)
+        if self.stores:
+            return list(zip(*(each.to_pylist() for each in rows.columns), strict=True)), held_back
+        return rows, held_back
+
+    def read(self, row: Any, answer: "Answer") -> tuple[Any, None]:
+        return answer.value, None
+
+    def finish(self, values: Sequence[Any]) -> tuple[pa.Array, dict[int, Failure]]:
+        column, faults = self._returns.from_json(values)
+        return column, {
+            row: Failure("unparsable", f"The prediction does not fit its type (`returns`): {why}.")
+            for row, why in faults.items()
+        }
+
+    def _filled(self, inputs: pa.RecordBatch) -> tuple[pa.RecordBatch, dict[int, Failure]]:
+        columns = {}
+        failures: dict[int, Failure] = {}
+        for slot in self._slots:
+            columns[slot.label], faults = slot.fill(inputs, self._time_zone)
+            failures |= {row: Failure("rejected", why) for row, why in faults.items()}
+        return pa.record_batch(columns), failures
+
+
+@dataclass
+class _ByRow:
+    """The store keys single rows, so they are put back into columns to be sent."""
+
+    inner: Connector
+    schema: pa.Schema
+
+    may_be_slow = True
+
+    def __post_init__(self) -> None:
+        self.max_rows, self.max_bytes = self.inner.max_rows, self.inner.max_bytes
+
+    def encode(self, rows: list[tuple[Any, ...]]) -> Any:
+        return self.inner.encode(pa.record_batch(list(zip(*rows, strict=True)), self.schema))
+
+    def decode(self, response: Any, rows: list[tuple[Any, ...]]) -> Reply | Failure:
+        return self.inner.decode(response, rows)

@@ -1,0 +1,122 @@
+"""Cast columns as JSON values and as tensors, and the rows that cannot travel."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from rowcall_connectors.serving.casts import ABSENT_IF_NULL, entries_of, is_list, offsets_of
+from rowcall_connectors.serving.signature import Field
+from rowcall_connectors.wire import Failure
+
+SPLIT = Failure("rejected", "These rows cannot share a request.")
+"""What `encode` gives for rows that must be sent apart. One row alone never gets it."""
+
+
+def cells(column: pa.Array) -> list[Any]:
+    """Ready for msgspec, which writes NaN as null and bytes as base64."""
+    kind = column.type
+    values: list[Any]
+    if types.is_floating(kind) or (types.is_integer(kind) and not column.null_count):
+        values = column.to_numpy(zero_copy_only=False).tolist()
+        return values
+    if types.is_timestamp(kind):  # in one format, since pandas refuses a column of several
+        column = pc.strftime(column, "%Y-%m-%dT%H:%M:%S")
+    if types.is_struct(kind):
+        rows = zip(*map(cells, column.flatten()), strict=True)
+        names = [field.name for field in kind]
+        values = [dict(zip(names, row, strict=True)) for row in rows]
+        if kind.field(0).metadata == ABSENT_IF_NULL:
+            values = [{k: v for k, v in row.items() if v is not None and v == v} for row in values]
+    elif types.is_map(kind):
+        entries = entries_of(column)
+        pairs = list(zip(*map(cells, entries.flatten().flatten()), strict=True))
+        values = list(map(dict, _grouped(pairs, entries)))
+    elif is_list(kind):
+        values = _grouped(cells(column.flatten()), column)
+    else:
+        values = column.to_pylist()
+        return values
+    return _with_nulls(values, column)
+
+
+def _with_nulls(values: list[Any], column: pa.Array) -> list[Any]:
+    for row in pc.indices_nonzero(column.is_null()).to_pylist():
+        values[row] = None
+    return values
+
+
+def _grouped(items: list[Any], lists: pa.Array) -> list[list[Any]]:
+    return [items[start:stop] for start, stop in pairwise(offsets_of(lists).tolist())]
+
+
+def as_tensor(column: pa.Array, field: Field) -> tuple[list[int], pa.Array] | None:
+    """The shape, rows first, and the flat items. None if the rows differ in shape."""
+    shape = [len(column)]
+    for _ in range(depth_of(column.type) if field.shape else 0):
+        lengths = pc.unique(pc.list_value_length(column)).to_pylist()
+        if len(lengths) > 1:
+            return None
+        shape.append(lengths[0] if lengths else 0)
+        column = column.flatten()
+    return (shape if -1 in (field.shape or ()) else [shape[0], *(field.shape or ())]), column
+
+
+def depth_of(kind: pa.DataType) -> int:
+    return 1 + depth_of(kind.value_type) if is_list(kind) else 0
+
+
+def misshapen(column: pa.Array, shape: tuple[int, ...]) -> dict[int, str]:
+    """A flat array may stand for a tensor of several fixed dimensions."""
+    wanted = (int(np.prod(shape)),) if depth_of(column.type) < len(shape) else shape
+    wrong = np.zeros(len(column), dtype=bool)
+    owners = np.arange(len(column))
+    present = np.asarray(column.is_valid())
+    for size in wanted:
+        lengths = np.asarray(pc.list_value_length(column).fill_null(-1))
+        # Where any length will do, the lists of one row must still agree with its first.
+        expected = lengths[np.searchsorted(owners, owners)] if size == -1 else size
+        wrong[owners[(lengths != expected) | (lengths < 0)]] = True
+        owners, column = np.repeat(owners, lengths.clip(0)), column.flatten()
+    why = f"the value does not have the shape {list(shape)}"
+    return dict.fromkeys(np.flatnonzero(wrong & present).tolist(), why)
+
+
+def rows_with(column: pa.Array, test: Callable[[pa.Array], pa.Array | None]) -> list[int]:
+    """The rows that hold, at any depth, a value that passes the test."""
+    if types.is_map(column.type):
+        column = entries_of(column)
+    if types.is_struct(column.type):
+        return sorted({row for child in column.flatten() for row in rows_with(child, test)})
+    if is_list(column.type):
+        items = rows_with(column.flatten(), test)
+        return list(map(int, np.unique(np.searchsorted(offsets_of(column), items, "right") - 1)))
+    passed = test(column)
+    return [] if passed is None else list(pc.indices_nonzero(passed).to_pylist())
+
+
+def uncarried(
+    column: pa.Array, field: Field, name: str, *, in_json: bool, takes_null: bool
+) -> dict[int, Failure]:
+    """The rows whose value the server would refuse, or change in silence."""
+    failures: dict[int, Failure] = {}
+    if in_json:
+        infinite = Failure("rejected", f"The input {name!r} is infinite, which JSON cannot carry.")
+        failures |= dict.fromkeys(rows_with(column, _infinite), infinite)
+    nulls: list[int] = []
+    if field.shape is not None and not types.is_floating(field.item):
+        nulls = rows_with(column, pc.is_null)
+    if field.shape or not takes_null:
+        nulls += pc.indices_nonzero(column.is_null(nan_is_null=True)).to_pylist()
+    if nulls:
+        message = f"The input {name!r} holds a null, which this model cannot be sent."
+        failures |= dict.fromkeys(nulls, Failure("null_input", message))
+    return failures
+
+
+def _infinite(column: pa.Array) -> pa.Array | None:
+    return pc.is_inf(column.cast(pa.float64())) if types.is_floating(column.type) else None

@@ -1,0 +1,187 @@
+"""MLflow's scoring protocol: POST /invocations, in Parquet where the server takes it."""
+
+from collections.abc import Sequence, Sized
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyarrow import types
+
+from rowcall_connectors.endpoints import public_url
+from rowcall_connectors.errors import ConfigError, hint
+from rowcall_connectors.serving.casts import is_number
+from rowcall_connectors.serving.cells import SPLIT, as_tensor, cells, uncarried
+from rowcall_connectors.serving.replies import by_row, decode_json, fitted, refusal
+from rowcall_connectors.serving.signature import ANY, Field, Signature, row_type
+from rowcall_connectors.wire import Failure, Reply, Request, Response
+
+PARQUET = "application/vnd.apache.parquet"
+SERVER_TIMEOUT_S = 60
+"""Unless it was started with another, the server gives a request up after this long."""
+MOST_ROWS = 32768
+# Of Arrow data, which JSON makes about three times as large.
+MOST_JSON_BYTES = 2 * 2**20
+_MOST_PARQUET_BYTES = 8 * 2**20
+_EXACT_IN_A_DOUBLE = 2**53
+
+
+@dataclass(frozen=True)
+class ScoringServer:
+    url: str
+    signature: Signature
+    takes_parquet: bool = False
+    keeps_null_booleans: bool = False
+    on_mlserver: bool = False
+    """MLServer's copy of the route takes neither bare chat bodies nor type-hinted `inputs`."""
+    outputs: tuple[str, ...] = ()
+    serves: str | None = None
+
+    max_rows = MOST_ROWS
+
+    @property
+    def address(self) -> str:
+        return " ".join([public_url(self.url), *self.outputs])
+
+    def output_type(self) -> pa.DataType | None:
+        declared = {field.name: field for field in self.signature.outputs if field.name}
+        for name in self.outputs:
+            if name not in declared:
+                raise ConfigError(
+                    f"endpoint.outputs: the model's signature has no output {name!r}. "
+                    f"{hint(name, declared)} A scoring server runs only the method that the model "
+                    'was logged with, such as pyfunc_predict_fn="predict_proba".'
+                )
+        return row_type([declared[name] for name in self.outputs] or self.signature.outputs)
+
+    def open_inputs(self, columns: dict[str, pa.DataType]) -> tuple[Field, ...]:
+        """For a model that declares none."""
+        return tuple(Field(name, ANY, required=False) for name in columns)
+
+    def connector(
+        self,
+        fields: Sequence[Field],
+        schema: pa.Schema,
+        params: dict[str, Any],
+        output: pa.DataType | None,
+    ) -> "ScoringConnector":
+        self.signature.check_params(params)
+        # Nested columns would reach the model as arrays and tuples, not as lists and dicts.
+        flat = all(
+            not types.is_nested(column.type)
+            if field.shape is None
+            else is_number(field.item) and field.item != pa.float16() and -1 not in field.shape
+            for field, column in zip(fields, schema, strict=True)
+        )
+        # Parquet has no place for params, and names every column.
+        named = fields[0].name is not None or fields[0].shape is not None
+        parquet = self.takes_parquet and flat and named and not params
+        return ScoringConnector(replace(self, takes_parquet=parquet), fields, params, output)
+
+
+class ScoringConnector:
+    may_be_slow = True
+    max_rows = MOST_ROWS
+
+    def __init__(
+        self,
+        server: ScoringServer,
+        fields: Sequence[Field],
+        params: dict[str, Any],
+        output: pa.DataType | None,
+    ) -> None:
+        self._server = server
+        self._fields = fields
+        self._params = {"params": params} if params else {}
+        self._output = output
+        names = server.outputs or [field.name for field in server.signature.outputs]
+        self._only_output = names[0] if len(names) == 1 else None
+        self.max_bytes = _MOST_PARQUET_BYTES if server.takes_parquet else MOST_JSON_BYTES
+
+    def uncarried(self, rows: pa.RecordBatch) -> dict[int, Failure]:
+        failures: dict[int, Failure] = {}
+        in_json = not self._server.takes_parquet
+        for field, name, column in zip(self._fields, rows.schema.names, rows.columns, strict=True):
+            takes_null = self._takes_null(field, column.type)
+            failures |= uncarried(column, field, name, in_json=in_json, takes_null=takes_null)
+        return failures
+
+    def encode(self, rows: pa.RecordBatch) -> Request | Failure:
+        server, fields = self._server, self._fields
+        if server.signature.from_type_hint and not server.on_mlserver:
+            return self._json({"inputs": cells(rows.column(0))})
+        if fields[0].shape is not None:
+            return self._tensors(rows)
+        if len(rows) > 1 and any(map(_would_be_rounded, rows.columns)):
+            return SPLIT
+        names = [field.name or str(position) for position, field in enumerate(fields)]
+        if server.takes_parquet:
+            return self._parquet(rows.rename_columns(names))
+        split: dict[str, Any] = {"data": list(zip(*map(cells, rows.columns), strict=True))}
+        if fields[0].name is not None:
+            split["columns"] = names
+        return self._json({"dataframe_split": split})
+
+    def decode(self, response: Response, rows: Sized) -> Reply | Failure:
+        if response.status != 200:
+            return refusal(response)
+        try:
+            values = decode_json(response.body)
+            # MLflow 1 sends the predictions bare.
+            values = values if isinstance(values, list) else values["predictions"]
+        except (ValueError, TypeError, LookupError, RecursionError):
+            return Failure("garbled", "The reply is not JSON with predictions.")
+        if isinstance(values, dict) and values and set(map(type, values.values())) == {list}:
+            values = by_row(values, len(rows))
+        elif not isinstance(values, list):
+            values = [values]
+        if len(self._server.outputs) == 1 and set(map(type, values)) == {dict}:
+            values = [{self._only_output: row.get(self._only_output)} for row in values]
+        return Reply(fitted(values, self._output, self._only_output))
+
+    def type_of(self, response: Response, reply: Reply) -> pa.DataType:
+        return pa.array(reply.values).type
+
+    def _takes_null(self, field: Field, kind: pa.DataType) -> bool:
+        server = self._server
+        if server.signature.from_type_hint or types.is_nested(kind) or types.is_integer(kind):
+            return not field.required
+        if types.is_boolean(kind):
+            return server.takes_parquet or server.keeps_null_booleans
+        return server.takes_parquet or not types.is_binary(kind)
+
+    def _tensors(self, rows: pa.RecordBatch) -> Request | Failure:
+        tensors = {}
+        for field, column in zip(self._fields, rows.columns, strict=True):
+            if (tensor := as_tensor(column, field)) is None:
+                return SPLIT
+            shape, items = tensor
+            if not self._server.takes_parquet:
+                values = np.array(cells(items), dtype=object).reshape(shape).tolist()
+            elif field.shape:  # the server gives each flat row its shape back
+                values = pa.FixedSizeListArray.from_arrays(items, len(items) // len(rows))
+            else:
+                values = items
+            tensors[field.name or "0"] = values
+        if self._server.takes_parquet:
+            return self._parquet(pa.record_batch(tensors))
+        return self._json({"inputs": tensors if self._fields[0].name else tensors["0"]})
+
+    def _json(self, body: dict[str, Any]) -> Request:
+        return Request(self._server.url, msgspec.json.encode(body | self._params))
+
+    def _parquet(self, rows: pa.RecordBatch) -> Request:
+        sink = pa.BufferOutputStream()
+        plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+        pq.write_table(pa.table(rows), sink, store_schema=False, **plain)
+        return Request(self._server.url, sink.getvalue().to_pybytes(), PARQUET)
+
+
+def _would_be_rounded(column: pa.Array) -> bool:
+    """On the server, pandas turns a column of integers into floats if it holds a null."""
+    if not (types.is_integer(column.type) and 0 < column.null_count < len(column)):
+        return False
+    return bool(max(map(abs, pc.min_max(column).as_py().values())) >= _EXACT_IN_A_DOUBLE)

@@ -1,0 +1,42 @@
+"""A model that was found behind a serving URL."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from rowcall_connectors.chat import Generation
+from rowcall_connectors.serving.find import Served
+from rowcall_connectors.serving.prompts import prompt_connector
+from rowcall_connectors.serving.signature import Field
+from rowcall_connectors.serving.trial import output_type_by_trial
+from rowcall_connectors.wire import Connector, Fetch
+
+
+@dataclass(frozen=True)
+class ServingTarget:
+    model: Served
+    fetch: Fetch
+    _tried: dict[str, pa.DataType] = field(default_factory=dict)
+
+    @property
+    def address(self) -> str:
+        return self.model.address
+
+    @property
+    def serves(self) -> str | None:
+        return self.model.serves
+
+    def chat_connector(self, generation: Generation) -> Connector:
+        return prompt_connector(self.model, generation)
+
+    def output_type(
+        self, fields: Sequence[Field], schema: pa.Schema, params: dict[str, Any]
+    ) -> pa.DataType:
+        """As declared, or else as one trial call shows it."""
+        if (declared := self.model.output_type()) is not None:
+            return declared
+        if (key := str(schema)) not in self._tried:
+            self._tried[key] = output_type_by_trial(self.model, self.fetch, fields, schema, params)
+        return self._tried[key]

@@ -1,0 +1,218 @@
+"""The Open Inference protocol (V2) over REST, as MLServer, KServe and Triton speak it."""
+
+from collections.abc import Sequence, Sized
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+from pyarrow import types
+
+from rowcall_connectors.endpoints import public_url
+from rowcall_connectors.errors import ConfigError, hint
+from rowcall_connectors.serving.casts import NeverFitsError, cast_type, is_list, is_number, is_text
+from rowcall_connectors.serving.cells import SPLIT, as_tensor, depth_of, uncarried
+from rowcall_connectors.serving.replies import by_row, decode_json, fitted, refusal
+from rowcall_connectors.serving.scoring import MOST_JSON_BYTES, MOST_ROWS
+from rowcall_connectors.serving.signature import ANY, Field, Signature, row_type
+from rowcall_connectors.serving.tensors import BYTES_TYPES, Tensor, content_type_of, input_tensor
+from rowcall_connectors.wire import Failure, Reply, Request, Response
+
+PIPELINE_INPUT = "array_inputs"
+"""The input that MLServer's Hugging Face runtime hands to its pipeline as one list."""
+_LOOK_IN_THE_LOG = (
+    "The cause is in the server's log. MLServer also answers so when V2 cannot encode what the "
+    "model returned, such as a list of numbers or a null text."
+)
+
+
+@dataclass(frozen=True)
+class V2Model:
+    url: str
+    serves: str
+    signature: Signature
+    on_mlserver: bool
+    content_type: str | None = None
+    outputs: tuple[str, ...] = ()
+    ranks: dict[str, int] = field(default_factory=dict)
+    """The number of dimensions that the metadata gives each input."""
+    max_rows: int = MOST_ROWS
+    has_rows: bool = True
+    """False for a model whose tensors have no batch dimension."""
+
+    @property
+    def address(self) -> str:
+        return " ".join([public_url(self.url), str(self.content_type), *self.outputs])
+
+    def output_type(self) -> pa.DataType | None:
+        declared = {each.name: each for each in self.signature.outputs}
+        if not declared.keys() >= set(self.outputs):
+            return None  # metadata seldom lists them all
+        return row_type([declared[name] for name in self.outputs] or self.signature.outputs)
+
+    def open_inputs(self, columns: dict[str, pa.DataType]) -> tuple[Field, ...]:
+        """For a model that declares none: one tensor of numbers, or else a data frame."""
+        kinds = [_plain(kind) for kind in columns.values()]
+        content_type = self.content_type
+        if content_type in BYTES_TYPES:
+            if len(kinds) > 1:
+                raise ConfigError(f"endpoint.content_type: {content_type} takes one input column.")
+            return (Field("input-0", BYTES_TYPES[content_type], content_type=content_type),)
+        if content_type is None and len(kinds) == 1 and is_text(kinds[0]):
+            return (Field("input-0", pa.string()),)
+        items = {_innermost(kind) for kind in kinds}
+        numeric = all(is_number(item) or item in (pa.bool_(), ANY) for item in items)
+        one_tensor = len(kinds) == 1 or not any(map(is_list, kinds))
+        if content_type == "np" or (content_type is None and numeric and one_tensor):
+            item = items.pop() if len(items) == 1 and numeric and ANY not in items else pa.float64()
+            shape = (-1,) * depth_of(kinds[0]) if len(kinds) == 1 else ()
+            return (Field("input-0", item, shape=shape or (len(kinds),)),)
+        return tuple(Field(name, ANY) for name in columns)
+
+    def connector(
+        self,
+        fields: Sequence[Field],
+        schema: pa.Schema,
+        params: dict[str, Any],
+        output: pa.DataType | None,
+    ) -> "V2Connector":
+        self.signature.check_params(params)
+        if reserved := params.keys() & {"content_type", "headers"}:
+            raise ConfigError(f"params.extra: V2 keeps the name {reserved.pop()} for itself.")
+        return V2Connector(self, fields, schema, params, output)
+
+
+class V2Connector:
+    may_be_slow = True
+    max_bytes = MOST_JSON_BYTES
+
+    def __init__(
+        self,
+        model: V2Model,
+        fields: Sequence[Field],
+        schema: pa.Schema,
+        params: dict[str, Any],
+        output: pa.DataType | None,
+    ) -> None:
+        self._model = model
+        self._fields = [
+            replace(each, name=each.name or f"input-{position}")
+            for position, each in enumerate(fields)
+        ]
+        self._output = output
+        self.max_rows = model.max_rows
+        self._constants: list[dict[str, Any]] = []
+        if fields[0].name == PIPELINE_INPUT:  # this runtime takes its parameters as inputs
+            self._constants, params = [_constant(*param) for param in params.items()], {}
+        elif content_type := self._request_content_type(schema):
+            params = params | {"content_type": content_type}
+        self._envelope: dict[str, Any] = {"parameters": params} if params else {}
+        if model.outputs:
+            self._envelope["outputs"] = [{"name": name} for name in model.outputs]
+
+    def uncarried(self, rows: pa.RecordBatch) -> dict[int, Failure]:
+        failures: dict[int, Failure] = {}
+        for each, name, column in zip(self._fields, rows.schema.names, rows.columns, strict=True):
+            content_type = content_type_of(each, column.type)
+            # Elsewhere a null becomes False or the word None, or fails the whole request.
+            takes_null = types.is_floating(column.type) or content_type in ("str", "pd_json")
+            as_column = each if each.shape else replace(each, shape=None)
+            failures |= uncarried(column, as_column, name, in_json=True, takes_null=takes_null)
+        return failures
+
+    def encode(self, rows: pa.RecordBatch) -> Request | Failure:
+        model, inputs = self._model, []
+        for each, column in zip(self._fields, rows.columns, strict=True):
+            if (tensor := as_tensor(column, each)) is None:
+                return SPLIT
+            shape = tensor[0] if model.has_rows else tensor[0][1:]
+            shape += [1] * (model.ranks.get(str(each.name), 1) - len(shape))
+            inputs.append(input_tensor(each, shape, tensor[1]))
+            if not model.on_mlserver and each.content_type is None:
+                del inputs[-1]["parameters"]
+        body = {"inputs": inputs + self._constants} | self._envelope
+        return Request(model.url, msgspec.json.encode(body))
+
+    def decode(self, response: Response, rows: Sized) -> Reply | Failure:
+        if response.status == 500 and self._model.on_mlserver:
+            return Failure("server_error", f"{refusal(response).message}. {_LOOK_IN_THE_LOG}")
+        if response.status != 200:
+            return refusal(response)
+        try:
+            served, tensors = self._read(response)
+            columns = {
+                each.name: each.values(
+                    self._wanted(each.name, len(tensors)), has_rows=self._model.has_rows
+                )
+                for each in tensors
+            }
+        except ConfigError as error:
+            return Failure("fatal", str(error))
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            return Failure("garbled", "The reply is not JSON with well-formed V2 outputs.")
+        if len(columns) > 1:
+            return Reply(by_row(columns, len(rows)), served_model=served)
+        [values] = columns.values()
+        if self._output is not None:
+            values = fitted(values, self._output, None)
+        return Reply(values, served_model=served)
+
+    def type_of(self, response: Response, reply: Reply) -> pa.DataType:
+        has_rows = self._model.has_rows
+        fields = []
+        for tensor in self._read(response)[1]:
+            found = tensor.field(has_rows=has_rows)
+            if found.item == ANY:
+                found = Field(found.name, pa.array(tensor.values(None, has_rows=has_rows)).type)
+            fields.append(found)
+        return row_type(fields) or ANY
+
+    def _request_content_type(self, schema: pa.Schema) -> str | None:
+        first, *others = self._fields
+        if self._model.content_type is not None:
+            return self._model.content_type
+        if self._model.ranks and not (others and self._model.on_mlserver):
+            return None  # the model has said what it takes
+        if any(each.shape for each in self._fields):
+            return "np" if self._model.on_mlserver and not others else None
+        is_bare_text = not others and first.name == "input-0" and is_text(schema[0].type)
+        return "str" if is_bare_text else "pd"
+
+    def _read(self, response: Response) -> tuple[str, list[Tensor]]:
+        reply = decode_json(response.body)
+        served = "/".join(filter(None, [reply.get("model_name"), reply.get("model_version")]))
+        tensors = {each.name: each for each in msgspec.convert(reply["outputs"], list[Tensor])}
+        wanted = self._model.outputs
+        if not tensors:
+            raise ValueError("There are no outputs.")
+        if tensors.keys() >= set(wanted):
+            return served, [tensors[name] for name in wanted or tensors]
+        if wanted == ("transform",) and "predict" not in tensors:
+            return served, list(tensors.values())  # a data frame, column by column
+        lacking = next(name for name in wanted if name not in tensors)
+        raise ConfigError(
+            f"endpoint.outputs: the model gives no output {lacking!r}. {hint(lacking, tensors)}"
+        )
+
+    def _wanted(self, name: str, outputs: int) -> pa.DataType | None:
+        output = self._output
+        if output is not None and types.is_struct(output) and output.get_field_index(name) >= 0:
+            return output.field(name).type
+        return output if outputs == 1 else None
+
+
+def _constant(name: str, value: Any) -> dict[str, Any]:
+    data, content_type = (value, "str") if isinstance(value, list) else ([value], "raw")
+    tensor = {"name": name, "datatype": "BYTES", "shape": [len(data)], "data": data}
+    return tensor | {"parameters": {"content_type": content_type}}
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    try:
+        return cast_type(kind, ANY)
+    except NeverFitsError:
+        return kind  # refused, with the column's name, when it is cast
+
+
+def _innermost(kind: pa.DataType) -> pa.DataType:
+    return _innermost(kind.value_type) if is_list(kind) else kind
