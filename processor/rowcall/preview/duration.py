@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rowcall.preview.estimate import Estimate, Floats
+from rowcall.preview.figures import duration
 from rowcall.preview.fits import scaled_totals
 from rowcall.preview.records import Record
 from rowcall.preview.trial import Trial
@@ -13,6 +14,8 @@ from rowcall.preview.workload import Workload
 
 _SECONDS_GROWTH = (0.2, 0.25)
 _ENOUGH_CALLS = 3
+# However quick the endpoint, sending takes time too.
+_LEAST_SECONDS_PER_CALL = 20e-6
 
 
 @dataclass(frozen=True)
@@ -46,9 +49,9 @@ def duration_of(
         busy = Estimate.of(scaled_totals(sizes, seconds, work, random, growth=_SECONDS_GROWTH))
         seen = trial.at_once
 
-    limits = plan.limits.model_dump()
-    concurrency = limits.get("concurrency")
-    most = min(concurrency or plan.channel.most_in_flight(), max(1.0, float(np.median(calls))))
+    limits, concurrency = plan.limits.model_dump(), plan.limits.concurrency
+    count = max(1.0, float(np.median(calls)))
+    most = min(concurrency or plan.channel.most_in_flight(), count)
     seen = min(seen, most)
     floors = {
         name: Estimate.of(amount * 60 / limits[name])
@@ -57,12 +60,13 @@ def duration_of(
     }
     # A stated limit is taken to be one that the endpoint can keep up with.
     at_once = most if concurrency or floors else seen
-    own = Estimate(busy.expected / at_once, max(one_call_s, busy.low / most), busy.high / seen)
+    fastest = max(min(one_call_s, busy.low), count * _LEAST_SECONDS_PER_CALL, busy.low / most)
+    own = Estimate(busy.expected / at_once, fastest, busy.high / seen)
     bounds = floors | {"concurrency" if concurrency else "endpoint": own}
     limited_by = max(bounds, key=lambda name: bounds[name].expected)
     expected, low, high = np.max([list(vars(each).values()) for each in bounds.values()], axis=0)
     total = Estimate(float(max(expected, low)), float(low), float(max(high, expected, low)))
-    note = _note(limited_by, limits.get(limited_by), at_once, seen, most, one_call_s)
+    note = _note(limited_by, limits.get(limited_by), at_once, seen, one_call_s)
     if batched:
         note += " A small batch says little about full ones: preview more rows to narrow this."
     return Duration(total, limited_by, note)
@@ -77,16 +81,14 @@ def _busy_in_batches(timed: list[Record], work: Workload, calls: Floats) -> Esti
     return Estimate(float(np.sqrt(least * most)), least, most)
 
 
-def _note(
-    limited_by: str, limit: float | None, at_once: float, seen: float, most: float, call_s: float
-) -> str:
-    pace = f"about {call_s:.2g} s a call" if call_s < 10 else f"about {call_s:.0f} s a call"
+def _note(limited_by: str, limit: float | None, at_once: float, seen: float, call_s: float) -> str:
+    pace = f"calls at once, about {duration(call_s)} each"
     if limited_by != "endpoint":
         return (
-            f"Time is set by limits.{limited_by} ({limit:,g}), if the endpoint keeps up. The high "
-            f"end is the pace seen here: {seen:.1f} at once, {pace}."
+            f"Time is set by limits.{limited_by} ({limit:,.10g}), if the endpoint keeps up. So far "
+            f"it has been seen to take {seen:.1f} {pace}."
         )
     return (
-        f"Time is set by the endpoint, whose capacity is not yet seen. It assumes {at_once:,.1f} "
-        f"calls at once, {pace}; the low end needs {most:,.0f} at once."
+        f"Time is set by the endpoint, whose full capacity is not yet seen. It assumes "
+        f"{at_once:,.1f} {pace}; the low end is an endpoint that takes all it is sent."
     )

@@ -75,7 +75,7 @@ def findings_in_rows(trial: Trial, *, scanned: bool) -> Iterator[Finding]:
 
 
 def findings_in_frame(trial: Trial, scan: Scan, forecast: Forecast) -> Iterator[Finding]:
-    max_cost = trial.stage.plan.limits.model_dump().get("max_cost")
+    max_cost = trial.stage.plan.limits.max_cost
     if max_cost is not None and forecast.cost is not None and forecast.cost.high > max_cost:
         cost = forecast.cost
         sure = cost.expected > max_cost

@@ -13,7 +13,7 @@ from rowcall.preview.estimate import Floats
 from rowcall.preview.workload import DRAWS, Workload
 
 # English prose has about 4 bytes a token; digits, code and other scripts have 2 to 3.
-_TOKENS_PER_BYTE, _TOKENS_PER_BYTE_SD = 0.26, 0.08
+_TOKENS_PER_BYTE, _TOKENS_PER_BYTE_SD = 0.27, 0.09
 _CHAT_TOKENS, _CHAT_TOKENS_SD = 15, 25
 # How likely it is that a tokenizer is ordinary, or so many times further off.
 _ODDITIES = {1: 0.94, 5: 0.05, 40: 0.01}

@@ -27,6 +27,8 @@ class Stage:
     plan: Plan
     source: Frame
     private: PrivateStore
+    feeders: list["Stage"]
+    """The earlier processors whose columns it reads."""
 
     @property
     def conversation(self) -> "Conversation":
@@ -74,16 +76,22 @@ class Stage:
         plan = self.plan
         inputs = {name: each for name, each in plan.inputs.items() if self.is_in_source(each)}
         nulls = self.spec.nulls or ("pass" if self.type == "ml" else "skip")
-        identity = None
-        if plan.task.stores and (plan.key or not plan.task.samples):
-            key = plan.key if plan.task.samples else []
-            identity = [*inputs.values(), *filter(self.is_in_source, key)]
         return Measure(
             sized=[(inputs[name], uses) for name, uses in self.uses.items() if name in inputs],
             required=list(inputs.values()) if nulls == "skip" else [],
-            identity=identity,
+            identity=self._identity,
             when=plan.when if plan.when is not None and self.is_in_source(plan.when) else None,
         )
+
+    @property
+    def _identity(self) -> list[Column] | None:
+        """An earlier output cannot be scanned, so the columns that decide it stand in for it."""
+        plan = self.plan
+        inherited = [feeder._identity for feeder in self.feeders]
+        if not plan.task.stores or (plan.task.samples and not plan.key) or None in inherited:
+            return None
+        own = filter(self.is_in_source, [*plan.inputs.values(), *plan.key * plan.task.samples])
+        return list(dict.fromkeys([*own, *(each for part in inherited for each in part or ())]))
 
 
 def plan_stage(spec: Spec, private: PrivateStore, source: Frame, earlier: Sequence[Stage]) -> Stage:
@@ -91,7 +99,9 @@ def plan_stage(spec: Spec, private: PrivateStore, source: Frame, earlier: Sequen
     frame = cast(Frame, _Extended(source, added)) if added else source
     resolved = resolve(spec)
     plan = make_plan(resolved, frame, private, on_driver=True)
-    return Stage(resolved.spec, resolved.type, plan, source, private)
+    read = {column.path[0] for column in plan.inputs.values()}
+    feeders = [stage for stage in earlier if read & set(stage.plan.result_type.names)]
+    return Stage(resolved.spec, resolved.type, plan, source, private, feeders)
 
 
 class _Extended:

@@ -1,15 +1,19 @@
 """The ways to start a preview. Every mistake is found before the first call."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import takewhile
+from threading import Event
 from typing import TYPE_CHECKING, Any
 
 from rowcall.adapters import adapt
 from rowcall.adapters.frame import Picked
+from rowcall.adapters.source import ArrowSource
 from rowcall.columns import Column, find_column
 from rowcall.preview.preview import Preview
 from rowcall.preview.selection import Selection
 from rowcall.preview.stage import Stage, plan_stage
-from rowcall.preview.trial import Progress, try_each, while_reporting
+from rowcall.preview.trial import Progress, try_each, while_ticking
 from rowcall_connectors.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -44,8 +48,10 @@ def run_previews(
         raise ConfigError("There is no processor to preview.")
     selection = selection.seeded()
 
+    cancelled = Event()
+
     def prepare() -> tuple[list[Stage], Column | None, Picked]:
-        frame = adapt(data)
+        frame = adapt(_until(cancelled, data) if isinstance(data, ArrowSource) else data)
         truth = None if expected is None else find_column(frame, expected, "expected")
         stages: list[Stage] = []
         for each in processors:
@@ -53,9 +59,23 @@ def run_previews(
         readers = stages[:1] if chained else stages
         return stages, truth, frame.pick(selection, [stage.plan for stage in readers])
 
-    stages, truth, picked = while_reporting(prepare, progress)
+    try:
+        stages, truth, picked = (
+            prepare() if progress is None else while_ticking(prepare, partial(progress, 0, 0))
+        )
+    except BaseException:
+        cancelled.set()
+        raise
     trials = try_each(stages, picked, progress, chained=chained)
     return [
         Preview(trial, selection, None if chained and trial is not trials[-1] else truth)
         for trial in trials
     ]
+
+
+def _until(cancelled: Event, source: ArrowSource) -> ArrowSource:
+    """So that a cancelled preview does not go on reading a large file."""
+    return ArrowSource(
+        source.schema,
+        lambda columns: takewhile(lambda _: not cancelled.is_set(), source.batches(columns)),
+    )

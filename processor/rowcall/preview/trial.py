@@ -61,7 +61,9 @@ def try_rows(stage: Stage, picked: Picked, report: Callable[[int], None]) -> Tri
     lenient, watch = watched(replace(plan, limits=limits.replace(max_error_rate=1), details=True))
     results = _answer(lenient, rows, watch, report)
     in_source = [name for name in stage.uses if stage.is_in_source(plan.inputs[name])]
-    records = records_of(stage, rows, picked.positions, results, watch)
+    records = while_ticking(
+        lambda: records_of(stage, rows, picked.positions, results, watch), lambda: report(len(rows))
+    )
     return Trial(
         stage=stage,
         records=records,
@@ -107,10 +109,8 @@ def try_each(
     return trials
 
 
-def while_reporting(work: Callable[[], T], progress: Progress | None) -> T:
-    """For work that makes no paid call. If it is cancelled, it is left to end by itself."""
-    if progress is None:
-        return work()
+def while_ticking(work: Callable[[], T], tick: Callable[[], None]) -> T:
+    """For work that makes no paid call. If `tick` raises, the work is left to end by itself."""
     result: Future[T] = Future()
 
     def run() -> None:
@@ -119,8 +119,8 @@ def while_reporting(work: Callable[[], T], progress: Progress | None) -> T:
         except BaseException as error:  # noqa: BLE001 - the caller raises it
             result.set_exception(error)
 
-    progress(0, 0)
-    threading.Thread(target=run, name="rowcall-pick", daemon=True).start()
+    tick()
+    threading.Thread(target=run, name="rowcall-preview", daemon=True).start()
     while not wait([result], _TICK_S).done:
-        progress(0, 0)
+        tick()
     return result.result()

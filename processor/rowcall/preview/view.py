@@ -83,7 +83,7 @@ class Report(ABC):
         if console.is_jupyter:
             from IPython.display import display_html
 
-            display_html(page.fragment(view), raw=True)  # type: ignore[no-untyped-call]
+            display_html(page.fragment(view), raw=True)
         else:
             console.print(terminal.draw(view))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from rowcall.adapters.scan import Scan
 from rowcall.preview.estimate import Floats
-from rowcall.preview.plain import as_json
+from rowcall.preview.plain import as_json, plain_values
 from rowcall.preview.trial import Trial
 
 DRAWS = 4000
@@ -56,14 +56,34 @@ def _share_sent(trial: Trial, scan: Scan, random: np.random.Generator) -> Floats
     # An input is seldom null, but nothing is known beforehand of a condition.
     against = 0.5 if stage.plan.when in stage.earlier_outputs else 0.1
     rows = sent + unseen * random.beta(sent + 0.5, len(eligible) - sent + against, DRAWS)
-    if measure.identity != []:
-        return np.minimum(1, rows / scan.sent)
-    # Every input is an earlier output. The share of values seen once is the chance that the next
-    # row brings a new one (Good and Turing); with none repeated or all, it stays near 1 or 0.
-    seen = Counter(as_json(record.inputs) for record in eligible if record.is_sent)
+    share: Floats = np.minimum(1, rows / scan.sent)
+    task = stage.plan.task
+    decided_by_source = set(measure.identity or ()) <= set(stage.plan.inputs.values())
+    if not task.stores or task.samples or (measure.identity is not None and decided_by_source):
+        return share
+    # Earlier outputs may repeat, as labels do. The share of requests seen just once is the chance
+    # that the next row brings a new one (Good and Turing).
+    seen = _requests_seen(trial)
     once = sum(count == 1 for count in seen.values())
-    novelty = random.beta(once + 0.1, sent - once + 0.1, DRAWS)
-    return len(seen) + (rows - sent) * novelty
+    novelty = random.beta(once + 0.1, seen.total() - once + 0.1, DRAWS)
+    most = sum(group.distinct for group in scan.groups)
+    return np.minimum(
+        share, (len(seen) + np.maximum(0, share * most - seen.total()) * novelty) / most
+    )
+
+
+def _requests_seen(trial: Trial) -> Counter[str]:
+    """Rows that the scan already counts as one are one here too."""
+    origins = [
+        plain_values(trial.after.values(column), None)
+        for column in trial.stage.measure.identity or ()
+    ]
+    requests = {
+        as_json([values[row] for values in origins] or row): as_json(record.inputs)
+        for row, record in enumerate(trial.records)
+        if record.is_sent
+    }
+    return Counter(requests.values())
 
 
 def _size_of_earlier_outputs(trial: Trial, random: np.random.Generator) -> Floats:

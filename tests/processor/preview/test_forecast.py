@@ -1,0 +1,217 @@
+"""The forecast, held against what the full run really takes."""
+
+import asyncio
+import random
+import re
+import zlib
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import rowcall
+from rowcall import Processor
+from rowcall.adapters import adapt
+from rowcall.adapters.scan import Measure
+from rowcall.columns import find_column
+from tests.support.fake_llm import completion, error
+
+PRICE = {"input": 2.0, "output": 10.0}
+PROSE = "The lid broke within a week, which was disappointing because the kettle itself boils fast."
+
+
+def tokens_of(prompt):
+    """Not a function of the length: it depends on the words."""
+    return 11 + len(re.findall(r"\w{1,6}|\S", prompt))
+
+
+def answer_tokens(prompt, power):
+    luck = random.Random(zlib.crc32(prompt.encode())).lognormvariate(0, 0.5)
+    return max(1, round(30 * (len(prompt) / 300) ** power * luck))
+
+
+def growing_texts(seed, count=400, shortest=6):
+    draw = random.Random(seed)
+    sizes = np.linspace(shortest, 40 * shortest, count).astype(int)
+    return [
+        f"{row} " + " ".join(draw.choices(PROSE.split(), k=size)) for row, size in enumerate(sizes)
+    ]
+
+
+def metered(llm, power=0.0, **changes):
+    llm.reply = lambda call: completion(
+        call.prompt[:9], usage=(tokens_of(call.prompt), answer_tokens(call.prompt, power))
+    )
+    settings = {"prompt": "{v}", "price": PRICE, "params": {"temperature": 0}}
+    return Processor(endpoint=llm.endpoint, **settings | changes)
+
+
+def holds(estimate, truth):
+    return estimate.low <= truth <= estimate.high
+
+
+def kinds(preview):
+    return [finding.kind for finding in preview.findings]
+
+
+def test_rows_that_grow_40_fold_do_not_mislead(frames, llm):
+    data = frames.of({"v": growing_texts(1)})
+    processor = metered(llm, prompt="Summarise this: {v}", details=True)
+    drawn, top = processor.preview(data, random=20, seed=1), processor.preview(data)
+    calls = len(llm.calls)
+    forecast, from_top = drawn.forecast, top.forecast
+    assert len(llm.calls) == calls
+    real = sum(row["output_details"]["input_tokens"] for row in frames.rows(processor(data)))
+    assert forecast.input_tokens.expected == pytest.approx(real, rel=0.03)
+    assert holds(from_top.input_tokens, real)
+    assert "long_rows" in kinds(top)
+    assert "long_rows" not in kinds(drawn)
+
+
+@pytest.mark.parametrize("way", [{"random": 20}, {"top": 3}])
+def test_ranges_hold_the_truth_about_nine_times_in_ten(llm, way):
+    held, tables = np.zeros(3), 50
+    for seed in range(tables):
+        texts, power = growing_texts(seed, 200, 2 + seed % 5), (0, 0.3, 0.6, 1)[seed % 4]
+        forecast = metered(llm, power).preview(pa.table({"v": texts}), seed=seed, **way).forecast
+        spent = sum(map(tokens_of, texts)), sum(answer_tokens(text, power) for text in texts)
+        estimates = forecast.input_tokens, forecast.output_tokens, forecast.cost
+        held += list(map(holds, estimates, (*spent, rowcall.Price(**PRICE).of(*spent))))
+    assert min(held) >= 0.8 * tables
+
+
+def test_calls_leave_out_duplicates_nulls_and_when(frames, llm):
+    values = [None if row % 10 == 0 else f"text {row % 150}" for row in range(600)]
+    wanted = [None if row == 7 else row % 3 > 0 for row in range(600)]
+    data = frames.of({"id": range(600), "v": values, "go": wanted})
+    processor = metered(llm, when="go")
+    preview = processor.preview(data, top=5)
+    forecast = preview.forecast
+    frames.rows(processor(data))
+    assert (forecast.rows, forecast.excluded, forecast.null_inputs) == (600, 201, 40)
+    assert forecast.calls.low == forecast.calls.high == len(llm.calls) == 90
+    assert "40 of 600 rows" in preview.findings[0].message
+    for changes, calls in (({"nulls": "empty"}, 91), ({"params": {"temperature": 1}}, 359)):
+        assert processor.replace(**changes).preview(data).forecast.calls.expected == calls
+
+
+def test_a_preview_of_every_row_leaves_no_doubt(llm):
+    texts = growing_texts(0, 10)
+    forecast = metered(llm).preview(pa.table({"v": texts}), top=10).forecast
+    assert forecast.input_tokens.low == forecast.input_tokens.high == sum(map(tokens_of, texts))
+    assert forecast.cost.low == forecast.cost.high
+
+
+def test_no_rows_cost_nothing(frames, llm):
+    preview = metered(llm).preview(frames.of({"v": pa.array([], pa.string())}))
+    forecast = preview.forecast
+    assert (forecast.rows, forecast.calls.high, forecast.cost.high, forecast.seconds.high) == (
+        0,
+    ) * 4
+    assert kinds(preview) == ["no_rows"]
+    assert "no rows" in preview.as_html(forecast=True)
+
+
+def test_distinct_rows_are_estimated_closely_past_a_million():
+    frame = adapt(pa.table({"v": np.arange(3_000_000) % 2_400_000}))
+    column = find_column(frame, "v", "")
+    scan = frame.scan(Measure([(column, 1)], [column], [column], None))
+    assert sum(group.distinct for group in scan.groups) == pytest.approx(2_400_000, rel=0.005)
+
+
+@pytest.mark.parametrize(
+    ("reply", "price", "unknown", "note"),
+    [
+        (lambda: completion("a"), None, ["cost"], "set `price`"),
+        (
+            lambda: error(400),
+            PRICE,
+            ["input_tokens", "output_tokens", "cost", "seconds"],
+            "No prev",
+        ),
+    ],
+)
+def test_what_is_unknown_is_said(llm, reply, price, unknown, note):
+    processor = metered(llm, price=price)
+    llm.reply = lambda _: reply()
+    forecast = processor.preview(pa.table({"v": list("abcde")})).forecast.as_dict()
+    assert [name for name in forecast if forecast[name] is None and name != "limited_by"] == unknown
+    assert note in forecast["notes"][-1]
+
+
+def test_a_model_without_usage_has_a_time_but_no_cost():
+    endpoint = {"kind": "function", "function": lambda prompt: prompt.upper()}
+    preview = Processor(endpoint=endpoint, prompt="{v}", price=PRICE).preview(
+        pa.table({"v": ["a"]})
+    )
+    assert preview.records[0].request == {"url": None, "body": {"prompt": "a"}}
+    assert (preview.forecast.input_tokens, preview.forecast.cost) == (None, None)
+    assert preview.forecast.seconds.expected > 0
+    assert "reports no usage" in preview.forecast.notes[-1]
+
+
+@pytest.fixture
+def slow(llm):
+    """A processor whose endpoint takes 0.2 s and 100 tokens for each of 6,000 rows."""
+
+    async def reply(call):
+        await asyncio.sleep(0.2)
+        return completion("a", usage=(90, 10))
+
+    processor = metered(llm, params={"temperature": 0, "max_new_tokens": 10})
+    llm.reply = reply
+    return processor, pa.table({"v": list(map(str, range(10_000, 16_000)))})
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "seconds"),
+    [("requests_per_minute", 600, 600), ("tokens_per_minute", 60_000, 600)],
+)
+def test_a_stated_rate_sets_the_time(slow, limit, value, seconds):
+    processor, data = slow
+    forecast = processor.replace(limits={limit: value}).preview(data).forecast
+    assert forecast.limited_by == limit
+    assert forecast.seconds.expected == pytest.approx(seconds, rel=0.03)
+    assert forecast.seconds.low > 0.8 * seconds
+
+
+def test_stated_concurrency_sets_the_time(slow):
+    processor, data = slow
+    preview = processor.replace(limits={"concurrency": 50}).preview(data)
+    call_s = np.mean([record.seconds for record in preview.records])
+    assert preview.forecast.limited_by == "concurrency"
+    assert preview.forecast.seconds.expected == pytest.approx(6000 * call_s / 50, rel=0.1)
+
+
+def test_a_refusal_or_a_stored_answer_does_not_distort_the_time(slow, llm):
+    processor, data = slow
+    answer = llm.reply
+    llm.reply = lambda c: error(429, headers={"Retry-After": "2"}) if c.attempt == 1 else answer(c)
+    first = processor.preview(data)
+    call_s = np.mean([record.seconds for record in first.records])
+    assert 0.9 * 6000 * call_s / 3 < first.forecast.seconds.expected < 1.1 * 6000 * call_s
+    assert "throttled" in kinds(first)
+    again = processor.preview(data)
+    assert [record.source for record in again.records] == ["stored"] * 3
+    assert again.forecast.seconds == first.forecast.seconds
+
+
+def test_a_cost_above_the_limit_is_a_finding(slow):
+    processor, data = slow
+    assert kinds(processor.replace(limits={"max_cost": 1}).preview(data)) == ["max_cost"]
+    assert kinds(processor.replace(limits={"max_cost": 3}).preview(data)) == []
+
+
+@pytest.mark.parametrize(("earlier", "calls"), [("label", 4), ("summary", 1000)])
+def test_a_later_processor_is_judged_by_the_earlier_answers(llm, earlier, calls):
+    llm.reply = lambda call: str(int(call.prompt[-1]) % 2) if earlier == "label" else call.prompt
+    data = pa.table(
+        {
+            "v": list(map(str, range(1000))) * 2,
+            "kind": ["x1"] * 500 + ["x2"] * 500 + ["x1"] * 500 + ["x2"] * 500,
+        }
+    )
+    first = Processor(endpoint=llm.endpoint, prompt="{v}", output="early")
+    second = first.replace(prompt="{early} {kind}", output="late")
+    forecast = rowcall.preview_chain([first, second], data, random=30, seed=1)[1].forecast
+    assert forecast.calls.expected == pytest.approx(calls, rel=0.05)
