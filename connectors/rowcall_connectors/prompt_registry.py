@@ -6,6 +6,7 @@ from typing import Any
 
 from mlflow.entities.model_registry import PromptVersion
 from mlflow.exceptions import MlflowException
+from mlflow.prompt.constants import IS_PROMPT_TAG_KEY
 
 from rowcall_connectors.errors import ConfigError, hint
 from rowcall_connectors.registry import NOT_FOUND, Registry, every_page
@@ -36,14 +37,17 @@ class PromptRegistry:
         if found := self._find(name, version_or_alias):
             return found
         self.check_exists(name)
+        # MLflow's prompt searches leave out aliases, and its model searches take prompts if asked.
+        this_prompt = f"name = '{name}' AND tag.`{IS_PROMPT_TAG_KEY}` = 'true'"
         with self._registry.talking():
-            versions = every_page(self._client.search_prompt_versions, name)
-        if version_or_alias.isdecimal() or not versions:
-            numbers = [str(each.version) for each in versions]
-            missing = f"version {version_or_alias}. {hint('', numbers)}"
-        else:
-            aliases = [alias for each in versions for alias in each.aliases]
-            missing = f"alias {version_or_alias!r}. {hint(version_or_alias, aliases)}"
+            if version_or_alias.isdecimal() or version_or_alias == "latest":
+                versions = every_page(self._client.search_model_versions, this_prompt)
+                numbers = sorted((str(each.version) for each in versions), key=int, reverse=True)
+                missing = f"version {version_or_alias}. {hint('', numbers)}"
+            else:
+                prompts = self._client.search_registered_models(this_prompt)
+                aliases = [alias for each in prompts for alias in each.aliases]
+                missing = f"alias {version_or_alias!r}. {hint(version_or_alias, aliases)}"
         raise ConfigError(f"The prompt {name!r} has no {missing}")
 
     def add(self, name: str, alias: str | None, **fields: Any) -> PromptVersion:

@@ -75,3 +75,15 @@ def test_lengths_and_mlflow_agree_with_rendering(text):
     except ValueError:
         return
     assert PromptVersion("p", 1, saved).format(**values) == filled(template)
+
+
+@settings(derandomize=True, deadline=None, max_examples=500)
+@given(st.lists(st.sampled_from([*"{}\\ .a", "{{a}}", "{{ b.c }}", "{a}", "{{a b}}"])).map("".join))
+def test_a_template_from_mlflow_renders_as_mlflow_does(text):
+    from mlflow.entities.model_registry import PromptVersion
+
+    theirs, ours = PromptVersion("p", 1, text), Template.from_mlflow(text)
+    assert set(ours.placeholders) == theirs.variables
+    values = {name: f"<{name}>" for name in theirs.variables}
+    columns = {name: [value] for name, value in values.items()}
+    assert ours.render(columns, 1) == [theirs.format(**values)]

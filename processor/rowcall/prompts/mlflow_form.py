@@ -1,5 +1,6 @@
 """A prompt as MLflow's registry holds it, so that either side can open what the other saved."""
 
+from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -29,12 +30,14 @@ def to_mlflow(prompt: SavedPrompt) -> dict[str, Any]:
         raise ConfigError(f"The prompt {prompt.name!r} cannot be saved. {error}") from None
     is_text = [each["role"] for each in chat] == ["user"]
     returns = storable_returns(prompt.returns)
+    schema = None if returns is None else parse_returns(returns).response_schema()
+    exact = msgspec.json.encode({"returns": returns, "beside": _digest(schema)}).decode()
     return {
         "template": chat[0]["content"] if is_text else chat,
         "commit_message": prompt.description or None,
-        "response_format": _response_format(returns),
+        "response_format": schema,
         "model_config": _model_config(prompt.params),
-        "tags": {_RETURNS_TAG: msgspec.json.encode(returns).decode()} if returns else {},
+        "tags": {_RETURNS_TAG: exact} if returns else {},
     }
 
 
@@ -71,17 +74,17 @@ def _message(message: dict[str, Any]) -> dict[str, Any]:
     return {"role": message["role"], "content": Template.from_mlflow(content).text}
 
 
-def _response_format(returns: Any) -> dict[str, Any] | None:
-    return None if returns is None else parse_returns(returns).response_schema()
+def _digest(schema: Any) -> str:
+    return blake2b(msgspec.json.encode(schema, order="sorted"), digest_size=8).hexdigest()
 
 
 def _returns(found: "PromptVersion") -> Any:
     schema = found.response_format
     if tag := found.tags.get(_RETURNS_TAG):
-        exact = msgspec.json.decode(tag)
+        exact = msgspec.json.decode(tag, type=dict)
         # Another tool may have copied the tag to a version with another format.
-        if _response_format(exact) == schema:
-            return exact
+        if exact.get("beside") == _digest(schema):
+            return exact.get("returns")
     match schema:
         case {"type": "json_schema", "json_schema": {"schema": inner}}:
             return inner

@@ -1,10 +1,7 @@
-description: Sort a message into one category. Set `returns` to your own labels.
+description: Give a text one label. Set `returns` to your own labels.
 messages:
   - role: system
-    content: You sort messages into categories.
+    content: You label texts.
   - role: user
-    content: |-
-      Message: {text}
-
-      Which category fits this message best?
+    content: Which one of the labels fits this text? "{text}"
 returns: [question, complaint, praise, other]

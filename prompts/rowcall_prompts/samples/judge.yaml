@@ -1,12 +1,12 @@
-description: Judge whether an answer agrees with a reference answer.
+description: Judge whether an answer is right, given a reference answer.
 messages:
   - role: system
-    content: You grade answers. An answer is correct if it states the same facts as the reference, in any wording.
+    content: You grade answers. An answer is right if it states the facts of the reference, in any wording.
   - role: user
     content: |-
       Question: {question}
-      Reference: {reference}
-      Answer to grade: {answer}
+      The reference answer is: {reference}
+      A student answered: {answer}
 
-      Is the answer correct or incorrect?
-returns: [correct, incorrect]
+      Is the student right?
+returns: ["yes", "no"]

@@ -1,10 +1,10 @@
 description: Translate a text into English.
 messages:
   - role: system
-    content: You are a translator. Reply with the translation only.
+    content: You translate texts into English. Reply with the translation only.
   - role: user
     content: |-
-      Translate this text into English:
+      Text: {text}
 
-      {text}
+      English translation:
 returns: string
