@@ -10,7 +10,12 @@ from rowcall_jobs.demo.process import NO_TELEMETRY
 from tests.support.spark_servers import connect_server, spark_settings
 
 os.environ.update(NO_TELEMETRY)
-pytest_plugins = ["tests.support.fake_llm", "tests.support.frames", "tests.support.stores"]
+pytest_plugins = [
+    "tests.support.fake_llm",
+    "tests.support.frames",
+    "tests.support.serving",
+    "tests.support.stores",
+]
 
 
 def pytest_addoption(parser):
