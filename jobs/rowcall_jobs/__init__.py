@@ -4,12 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rowcall_jobs.files.source import open_source
     from rowcall_jobs.job import Job, load_job
     from rowcall_jobs.runner import preview, run
+    from rowcall_jobs.summary import Summary
 
-__all__ = ["Job", "load_job", "preview", "run"]
+__all__ = ["Job", "Summary", "load_job", "open_source", "preview", "run"]
 
-_HOMES = {"Job": "job", "load_job": "job", "preview": "runner", "run": "runner"}
+_HOMES = {
+    "Job": "job",
+    "load_job": "job",
+    "preview": "runner",
+    "run": "runner",
+    "Summary": "summary",
+    "open_source": "files.source",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -22,7 +22,6 @@ _FORMATS = {
     "jsonl": "jsonl",
     "ndjson": "jsonl",
     "xlsx": "xlsx",
-    "xlsm": "xlsx",
     "orc": "orc",
     "avro": "avro",
 }
@@ -47,6 +46,8 @@ class Table(Settings):
             raise ValueError("Give only one of `path` and `table`.")
         if self.path is None and self.table is None and self.format is None:
             raise ValueError("Needs a `path` or a `table`.")
+        if self.format is None and self.extension in ("xls", "xlsb", "ods"):
+            raise ValueError(f"The {self.extension} format is not supported. Use xlsx or CSV.")
         return self
 
     @property
@@ -103,7 +104,7 @@ class JobSettings(Settings):
     sink: Sink | None = None
     """Where the rows go, with their answers. A preview needs none."""
     engine: Literal["auto", "spark", "local"] = "auto"
-    """`auto` takes Spark for tables, URLs, other formats and spark-submit, and else needs no Java."""
+    """`auto` takes Spark for tables, URLs, other formats and spark-submit; else local."""
     tracking: Tracking | None = None
     """Logs the job, its pinned versions and its summary as an MLflow run."""
     notes: str | None = None
@@ -132,6 +133,18 @@ class Job:
     def key(self) -> list[str]:
         """The columns that identify a row: those of the first processor that names any."""
         return next((each.spec.key for each in self.processors if each.spec.key), [])
+
+    @property
+    def wanted(self) -> list[str]:
+        """The columns that the job's own settings name. The header is the line that has them."""
+        names = []
+        for processor in self.processors:
+            spec, inputs = processor.spec, processor.spec.inputs
+            if isinstance(inputs, dict):
+                inputs = [inputs.get(name, name) for name in [*processor.placeholders, *inputs]]
+            names += [*inputs, *spec.key, *spec.images, *filter(None, [spec.when])]
+        outputs = {each.spec.output for each in self.processors}
+        return [name for name in dict.fromkeys(names) if name not in outputs]
 
 
 JobLike = Job | Mapping[str, Any] | str | os.PathLike[str]
@@ -189,3 +202,24 @@ def _listed(given: Any) -> list[tuple[tuple[str | int, ...], Any]]:
 def _paths(table: Table, folder: Path) -> dict[str, str]:
     paths = {name: getattr(table, name, None) for name in ("path", "rejects")}
     return {name: path_from(folder, path) for name, path in paths.items() if path is not None}
+
+
+def job_schema() -> dict[str, Any]:
+    """The JSON schema of a job file."""
+    schema = JobSettings.model_json_schema()
+    # A bare path stands for a source or a sink, and one column or stop for a list of them.
+    for name in ("source", "sink"):
+        _allow_text(schema["properties"][name])
+    for model, name in (
+        ("Spec", "key"),
+        ("Spec", "images"),
+        ("Sink", "partition_by"),
+        ("Params", "stop"),
+    ):
+        _allow_text(schema["$defs"][model]["properties"][name])
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "Job"}
+
+
+def _allow_text(field: dict[str, Any]) -> None:
+    own = {name: field.pop(name) for name in ("$ref", "type", "items") if name in field}
+    field["anyOf"] = [*field.get("anyOf", [own]), {"type": "string"}]

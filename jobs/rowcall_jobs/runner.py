@@ -1,32 +1,105 @@
-"""Runs a job, or previews it."""
+"""The one runner behind `rowcall run`, `spark-submit` and schedulers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import blake2b
 from typing import Any
 
-from rowcall_jobs.job import Job, JobLike, load_job
+from rowcall import ConfigError, Preview, Run, preview_chain
+from rowcall.plan import new_columns
+from rowcall_jobs.engines import Engine, open_engine
+from rowcall_jobs.files.landing import mark_of
+from rowcall_jobs.files.source import files_at
+from rowcall_jobs.job import Job, JobLike, Sink, load_job
+from rowcall_jobs.monitor import Monitor, Progress
+from rowcall_jobs.sinks import Layout, check_places
+from rowcall_jobs.summary import Summary
+from rowcall_jobs.workspace import Workspace
 
 
-def _source(job: Job) -> Any:
-    import os
-    import sys
+def preview(job: JobLike, **selection: Any) -> list[Preview]:
+    """One preview for each processor, on the same rows. The job's next run reuses the answers.
 
-    from pyspark.sql import SparkSession
-
-    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    builder = SparkSession.builder.config("spark.log.level", "OFF")
-    spark = builder.config("spark.ui.showConsoleProgress", "false").getOrCreate()
-    reader = spark.read.options(header=True, multiLine=True, escape='"')
-    return reader.load(job.source.path, job.source.kind)
+    Takes the keywords of `Processor.preview`.
+    """
+    with previewing(job, **selection) as previews:
+        return previews
 
 
-def preview(job: JobLike, **selection: Any) -> Any:
+@contextmanager
+def previewing(job: JobLike, **selection: Any) -> Iterator[list[Preview]]:
+    """As `preview`. Inside, a forecast that fails on Spark also raises rowcall's own error."""
     job = load_job(job)
-    return job.processors[0].preview(_source(job), **selection)
+    workspace = Workspace(job)
+    engine = open_engine(job, workspace)
+    with engine.explained():
+        yield preview_chain(workspace.processors(), engine.sample_source(), **selection)
 
 
-def run(job: JobLike) -> None:
+def run(job: JobLike, *, progress: Progress | None = None) -> Summary:
+    """Runs a job, or goes on with one that did not finish.
+
+    Raises `ConfigError` before any call, and another `RowcallError` if the job stops. `progress`
+    gets the summary so far about twice a second, from another thread, and then the closing one,
+    after a stop too.
+    """
     job = load_job(job)
-    assert job.sink is not None
-    data = _source(job)
-    for processor in job.processors:
-        data = processor(data)
-    data.write.save(job.sink.path, job.sink.kind, job.sink.mode)
+    if job.sink is None:
+        raise ConfigError("The job has no `sink`, so its answers would go nowhere. Add one.")
+    check_places(job, job.sink)
+    workspace = Workspace(job)
+    engine = open_engine(job, workspace)
+    with workspace.locked():
+        with engine.explained():
+            runs = engine.plan(workspace.processors())
+            key = _key(runs, engine.names) if job.sink.mode == "new" else []
+            total, already = engine.prepare(runs, _layout(job, job.sink, runs), key)
+        monitor = Monitor(job, engine.name, runs, total, already)
+        summary = _execute(job, engine, runs, monitor, progress)
+        # In mode `new`, what one processor has answered is all in the sink.
+        if not summary.failed or (job.sink.mode == "new" and len(runs) == 1):
+            workspace.forget()
+        return summary
+
+
+def _key(runs: list[Run], names: list[str]) -> list[str]:
+    key = next(run.plan.key for run in runs if run.plan.key)
+    if wrong := [each for each in key if len(each.path) > 1 or each.position >= len(names)]:
+        raise ConfigError(f"key: mode: new needs whole columns of the source, not {wrong[0]}.")
+    return list(dict.fromkeys(names[each.position] for each in key))
+
+
+def _layout(job: Job, sink: Sink, runs: list[Run]) -> Layout:
+    plans = [run.plan for run in runs]
+    specs = [each.spec for each in job.processors]
+    answers = [name for spec in specs for name in new_columns(spec.output, spec.details)]
+    if (path := job.source.local_path) is None:
+        return Layout(answers)
+    asked = [(plan.identity, plan.task.prompt_id, plan.inputs, plan.when) for plan in plans]
+    facts = [job.source.model_dump(), mark_of(files_at(path)), asked, answers, sink.model_dump()]
+    return Layout(answers, blake2b(repr(facts).encode(), digest_size=16).hexdigest())
+
+
+def _execute(
+    job: Job, engine: Engine, runs: list[Run], monitor: Monitor, progress: Progress | None
+) -> Summary:
+    tracked = None
+    if job.tracking is not None:
+        from rowcall_jobs.tracking import TrackedRun
+
+        tracked = TrackedRun(job, runs)
+        monitor.mlflow_run = tracked.id
+    stop = None
+    try:
+        with monitor.reporting(progress), engine.explained():
+            engine.execute(runs, monitor)
+    except BaseException as error:
+        stop = error
+        raise
+    finally:
+        summary = monitor.closing_summary(stop)
+        if tracked is not None:
+            tracked.finish(summary)
+        if progress is not None:
+            progress(summary)
+    return summary

@@ -2,12 +2,21 @@
 
 from contextlib import closing
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from rowcall.adapters import adapt
 from rowcall.adapters.frame import Frame
 from rowcall.plan import Plan
 from rowcall.store.database import Database
+from rowcall.store.location import Location, PrivateStore
 from rowcall.store.runs import RunRecord, read_run
+from rowcall.store.tables import holders
+from rowcall.summary import RunSummary, summarise
+from rowcall_connectors.errors import ConfigError
+
+if TYPE_CHECKING:
+    from rowcall.processor import Processor
 
 
 class Run:
@@ -22,7 +31,43 @@ class Run:
         """The frame with its new columns. Lazy for Spark and for an Arrow stream."""
         return self._frame.apply(self.plan)
 
+    def apply(self, data: Any) -> Any:
+        """Answers more rows of the same columns, with this run's version, limits and totals."""
+        frame = adapt(data)
+        if frame.names != self._frame.names:
+            raise ConfigError(
+                f"This run was planned for the columns {self._frame.names}, not {frame.names}."
+            )
+        return frame.apply(self.plan)
+
+    def summary(self) -> RunSummary:
+        """The rows, calls, tokens and cost so far. A cluster needs a shared `store` for it."""
+        if self.plan.store.per_executor:
+            raise ConfigError(
+                "Each executor keeps its own totals. Set `store` to a postgresql:// URL, or add up "
+                "the columns that details=True gives."
+            )
+        record = self.record()
+        return summarise(self.plan, record.tally, record.stop_reason)
+
     def record(self) -> RunRecord:
         """The totals so far, from any thread, and why the run stopped if it did."""
         with closing(Database(self.plan.store)) as database, database.transaction() as connection:
             return read_run(connection, self.plan.run)
+
+
+def release_claims(store: Path) -> None:
+    """For a store that no other run is using: a killed run's rows need not wait to be claimed."""
+    with closing(Database(Location(str(store)))) as database, database.transaction() as connection:
+        connection.execute(holders.delete())
+
+
+def with_default_store(processor: "Processor", store: Path) -> "Processor":
+    """A copy whose own store is this lasting file.
+
+    Unlike `store=`, it changes nothing else: a cluster and ML scoring still do without one.
+    """
+    copy, private = processor.replace(), PrivateStore()
+    private.on_this_machine = Location(str(store))
+    copy.__dict__["_private"] = private
+    return copy

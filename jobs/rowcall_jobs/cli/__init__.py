@@ -18,8 +18,10 @@ from rowcall_connectors.errors import ConfigError, RowcallError
 
 _COMMANDS = [
     "demo",
+    "init",
     "preview",
     "run",
+    "schema",
     "models",
     "prompts",
 ]

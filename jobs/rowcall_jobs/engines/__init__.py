@@ -1,0 +1,74 @@
+"""What carries a job's rows from its source to its sink: Spark, or this process alone."""
+
+import os
+import sys
+from contextlib import AbstractContextManager
+from importlib.util import find_spec
+from typing import Any, Protocol
+
+from rowcall import ConfigError, Processor, Run
+from rowcall_jobs.files.source import is_plain, options_fault
+from rowcall_jobs.job import Job, Table
+from rowcall_jobs.monitor import Monitor
+from rowcall_jobs.sinks import Layout, rejects_of
+from rowcall_jobs.workspace import Workspace
+
+
+class Engine(Protocol):
+    """Serves one run or one preview."""
+
+    name: str
+
+    @property
+    def names(self) -> list[str]:
+        """The source's columns."""
+
+    def explained(self) -> AbstractContextManager[None]:
+        """Turns the engine's own exceptions into rowcall's."""
+
+    def plan(self, processors: list[Processor]) -> list[Run]:
+        """Pins each version for the whole job, and checks the settings against the columns."""
+
+    def sample_source(self) -> Any:
+        """The source, as a preview takes it."""
+
+    def prepare(self, runs: list[Run], layout: Layout, key: list[str]) -> tuple[int, int]:
+        """Checks the sink and the rows. Gives the rows to do, and those that the sink has."""
+
+    def execute(self, runs: list[Run], monitor: Monitor) -> None:
+        """Evaluates each row once, and writes the sink and the rejects."""
+
+
+def plan_chain(processors: list[Processor], lazy_frame: Any) -> list[Run]:
+    runs = []
+    for processor in processors:
+        runs.append(processor.plan(lazy_frame))
+        lazy_frame = runs[-1].result
+    return runs
+
+
+def open_engine(job: Job, workspace: Workspace) -> Engine:
+    tables: list[Table] = [job.source]
+    if job.sink is not None:
+        tables += filter(None, [job.sink, rejects_of(job.sink)])
+    for_spark = [table for table in tables if not is_plain(table)]
+    submitted = "PYSPARK_GATEWAY_PORT" in os.environ
+    on_spark = job.engine == "spark" or (job.engine == "auto" and bool(for_spark or submitted))
+    for table in filter(is_plain, tables):
+        passed_on = job.engine == "spark" and table.kind != "xlsx"
+        if not passed_on and (fault := options_fault(table)):
+            raise ConfigError(fault)
+    if on_spark:
+        if "pyspark" not in sys.modules and find_spec("pyspark") is None:
+            why = f"{for_spark[0]} ({for_spark[0].kind})" if for_spark else "engine: spark"
+            raise ConfigError(f"{why} needs Spark. Install Java, and rowcall's extra `spark`.")
+        from rowcall_jobs.engines.spark import SparkEngine
+
+        return SparkEngine(job, workspace)
+    if for_spark:
+        raise ConfigError(
+            f"{for_spark[0]} ({for_spark[0].kind}) needs Spark, but the job says engine: local."
+        )
+    from rowcall_jobs.engines.local import LocalEngine
+
+    return LocalEngine(job, workspace)

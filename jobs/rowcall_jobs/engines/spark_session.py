@@ -1,0 +1,155 @@
+"""Starts Spark quietly, and turns its exceptions into short messages."""
+
+import logging
+import os
+import re
+import signal
+import sys
+import tempfile
+import threading
+import uuid
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+
+from py4j.protocol import Py4JError, Py4JJavaError
+from pyspark import SparkConf, SparkContext
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+import rowcall
+from rowcall import ConfigError, RowcallError
+from rowcall_connectors.status import shorten
+from rowcall_jobs.job import Job
+from rowcall_jobs.workspace import Workspace
+
+_QUIET = {
+    "spark.app.name": "rowcall",
+    "spark.log.level": "OFF",
+    "spark.ui.showConsoleProgress": "false",
+}
+_OUR_ERROR = re.compile(r"^\s*rowcall[\w.]*\.(\w+): (.*?)\s*(?:\n\s*\n|\n\tat |\Z)", re.M | re.S)
+_SECRET_OPTION = re.compile("pass|secret|token|key|credential|url|uri", re.I)
+_MESSAGE_CHARS = 700
+
+
+def open_session() -> SparkSession:
+    """The caller's own session as it is, or else a new one, which lasts as long as the process."""
+    if active := SparkSession.getActiveSession():
+        return active
+    submitted = "PYSPARK_GATEWAY_PORT" in os.environ
+    if not submitted:
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
+        logging.getLogger(name).disabled = True
+    interrupt = signal.getsignal(signal.SIGINT)
+    with tempfile.TemporaryFile() as log:
+        try:
+            with _inherited_output(log):
+                SparkContext._ensure_initialized()
+            settings = SparkConf()
+            for name, value in (
+                _QUIET | ({} if submitted else {"spark.ui.enabled": "false"})
+            ).items():
+                settings.setIfMissing(name, value)
+            return SparkSession.builder.config(conf=settings).getOrCreate()
+        except PySparkException:
+            log.seek(0)
+            said = shorten(" ".join(log.read().decode(errors="replace").split()), _MESSAGE_CHARS)
+            raise ConfigError(f"Spark did not start. It needs Java 17 or later. {said}") from None
+        finally:
+            # Spark's own handler talks to the JVM over the very socket that it has interrupted.
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGINT, interrupt)
+
+
+@contextmanager
+def _inherited_output(file: IO[bytes]) -> Iterator[None]:
+    """A process that is started inside writes to `file` for as long as it lives."""
+    own = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    try:
+        for descriptor in own:
+            os.dup2(file.fileno(), descriptor)
+        yield
+    finally:
+        for descriptor, copy in own.items():
+            os.dup2(copy, descriptor)
+            os.close(copy)
+
+
+def ship_modules(spark: SparkSession, job: Job, workspace: Workspace) -> None:
+    """Lets the workers import the modules that the driver finds beside the job file."""
+    folder, context = job.file.parent, spark.sparkContext
+    named = [
+        target.partition(":")[0].partition(".")[0]
+        for processor in job.processors
+        for field in ("function", "token_provider")
+        if isinstance(target := getattr(processor.spec.endpoint, field, None), str)
+    ]
+    if not any((folder / name).is_dir() or (folder / f"{name}.py").is_file() for name in named):
+        return
+    if re.fullmatch(r"local(\[.*)?", str(context.master)):
+        # The folder itself, so that a module also finds the data files beside it.
+        paths = [*context.environment.get("PYTHONPATH", "").split(os.pathsep), str(folder)]
+        context.environment["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, paths)))
+        return
+    packages = {*named, *(each.parent.name for each in folder.glob("*/__init__.py"))}
+    files = [*folder.glob("*.py"), *(f for name in packages for f in (folder / name).rglob("*.py"))]
+    with zipfile.ZipFile(workspace.scratch / f"rowcall_{uuid.uuid4().hex}.zip", "w") as archive:
+        for file in files:
+            archive.write(file, file.relative_to(folder))
+    context.addPyFile(str(archive.filename))
+
+
+@contextmanager
+def explained(job: Job, kind: type[RowcallError]) -> Iterator[None]:
+    """Spark's exceptions become `kind`, and Ctrl-C also ends the tasks that are paying."""
+    context = open_session().sparkContext
+    # A tag, unlike a job group, leaves the caller's own grouping alone.
+    context.addJobTag(tag := f"rowcall-{uuid.uuid4().hex}")
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="pyspark")
+            yield
+    except KeyboardInterrupt:
+        context.cancelJobsWithTag(tag)
+        raise
+    except (Py4JError, PySparkException) as error:
+        raise _as_ours(error, job, kind) from None
+    finally:
+        with suppress(Py4JError, OSError):  # the JVM may be what failed
+            context.removeJobTag(tag)
+
+
+def _as_ours(error: Exception, job: Job, kind: type[RowcallError]) -> RowcallError:
+    text = str(error)
+    if ours := _OUR_ERROR.search(text):
+        own: Any = getattr(rowcall, ours[1], RowcallError)
+        return own(ours[2])  # type: ignore[no-any-return]
+    message = " ".join(_causes(error) or [text.strip().partition("\n")[0]])
+    options = [*job.source.options.items(), *(job.sink.options.items() if job.sink else [])]
+    for name, value in options:
+        if _SECRET_OPTION.search(name) and str(value):
+            message = message.replace(str(value), f"<{name}>")
+    message = re.sub(r"://[^/\s]*@", "://", message)
+    return kind(f"Spark: {message}")
+
+
+def _causes(error: Exception) -> list[str]:
+    """The first line of a Java exception and of its root cause, which names the real fault."""
+    java = (
+        error.java_exception
+        if isinstance(error, Py4JJavaError)
+        else getattr(error, "_origin", None)
+    )
+    lines = []
+    while java is not None:
+        text = (java.getMessage() or java.toString()).strip()
+        # A Python worker's traceback ends with what it has to say.
+        line = text.splitlines()[-1 if text.startswith("Traceback") else 0]
+        if not line.startswith("Job aborted") or java.getCause() is None:
+            lines.append(shorten(re.sub(r"\s*SQLSTATE: \w+", "", line), _MESSAGE_CHARS))
+        java = java.getCause()
+    return list(dict.fromkeys(lines[:1] + lines[-1:]))

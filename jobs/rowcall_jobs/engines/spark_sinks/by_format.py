@@ -1,0 +1,135 @@
+"""A sink that Spark's own writer serves."""
+
+import re
+from collections.abc import Iterator
+from functools import reduce
+from operator import add
+from typing import Any
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as sql
+from pyspark.sql.types import StringType, StructType
+
+from rowcall_jobs.engines.spark_source import (
+    address,
+    column,
+    reader_for,
+    spark_format,
+)
+from rowcall_jobs.files.csv import FORMULA, NUMBER
+from rowcall_jobs.job import Sink
+from rowcall_jobs.sinks import (
+    Layout,
+    already_exists,
+    partition_columns,
+)
+
+FILE_FORMATS = ("parquet", "orc", "avro", "csv", "jsonl", "text", "xml")
+_FLAT_FORMATS = ("csv", "jdbc")
+TYPED_FORMATS = ("parquet", "orc", "avro")
+_CAREFUL: dict[str, dict[str, Any]] = {
+    "csv": {
+        "header": True,
+        "escape": '"',
+        "ignoreLeadingWhiteSpace": False,
+        "ignoreTrailingWhiteSpace": False,
+    },
+    "jsonl": {"ignoreNullFields": False},
+}
+_ABSENT = re.compile(r"not[ _]exist|n.t exist|not[ _]found|no such|invalid object", re.I)
+
+
+class FormatSink:
+    """Any format by name, such as delta or jdbc. Its own writer decides how safe a commit is."""
+
+    def __init__(self, sink: Sink, layout: Layout, empty: DataFrame) -> None:
+        self._sink, self._layout, self._spark = sink, layout, empty.sparkSession
+        self._partition_by = partition_columns(sink, empty.columns)
+        self._appends = sink.mode in ("append", "new")
+        self.guarded_cells = 0
+        self._recover()
+        if sink.mode == "error" and self._exists():
+            raise already_exists(sink)
+        self._try_writing(self._shaped(empty))
+
+    def keys(self, source: DataFrame) -> DataFrame | None:
+        if not self._exists():
+            return None
+        existing = self._read(source.schema)
+        return existing.select(
+            *(column(each.name).cast(each.dataType).alias(each.name) for each in source.schema)
+        )
+
+    def check_rows(self, rows: DataFrame) -> None:
+        """These formats hold whatever Spark does."""
+
+    def write(self, rows: DataFrame) -> None:
+        self._commit(self._shaped(rows))
+
+    def _recover(self) -> None:
+        """Puts back what a killed job had moved aside."""
+
+    def _exists(self) -> bool:
+        if self._appends:
+            return True  # trying to write has made it
+        try:
+            self._read(None)
+        except (Py4JJavaError, PySparkException) as error:
+            # Each format has its own words for a table that is not there.
+            if "DATA_SOURCE_NOT_FOUND" in str(error) or not _ABSENT.search(str(error)):
+                raise
+            return False
+        return True
+
+    def _read(self, schema: StructType | None) -> DataFrame:
+        reader = reader_for(self._spark, self._sink)
+        # Stated, or Spark would take the folder `id=007` for the number 7.
+        if schema is not None and self._sink.kind in (*TYPED_FORMATS, "jsonl"):
+            reader = reader.schema(schema)
+        existing: DataFrame = reader.load(address(self._sink))
+        return existing
+
+    def _try_writing(self, empty: DataFrame) -> None:
+        if self._appends:
+            self._commit(empty)
+        elif self._sink.mode == "overwrite":
+            self._exists()
+
+    def _commit(self, rows: DataFrame) -> None:
+        mode = "append" if self._appends else self._sink.mode
+        self._writer(rows).mode(mode).save(address(self._sink))
+
+    def _writer(self, rows: DataFrame) -> Any:
+        sink = self._sink
+        tabs = {"sep": "\t"} if sink.extension == "tsv" else {}
+        writer = rows.write.options(**_CAREFUL.get(sink.kind, {}) | tabs | sink.options)
+        if sink.format is not None or sink.table is None:
+            writer = writer.format(spark_format(sink))
+        return writer.partitionBy(*self._partition_by) if self._partition_by else writer
+
+    def _shaped(self, rows: DataFrame) -> DataFrame:
+        if self._sink.kind not in _FLAT_FORMATS:
+            return rows
+        columns, guards = [], []
+        for field in rows.schema:
+            for name, value, kind in _leaves(field.name, column(field.name), field.dataType):
+                is_answer = field.name in self._layout.answers and isinstance(kind, StringType)
+                if is_answer and self._sink.kind == "csv":
+                    guards.append(runs := value.rlike(FORMULA) & ~value.rlike(NUMBER))
+                    value = sql.when(runs, sql.concat(sql.lit("'"), value)).otherwise(value)
+                columns.append(value.alias(name))
+        if guards:
+            self.guarded_cells += rows.select(reduce(add, map(sql.count_if, guards))).collect()[0][
+                0
+            ]
+        return rows.select(*columns)
+
+
+def _leaves(name: str, value: Any, kind: Any) -> Iterator[tuple[str, Any, Any]]:
+    if isinstance(kind, StructType):
+        for field in kind:
+            yield from _leaves(f"{name}.{field.name}", value[field.name], field.dataType)
+    else:
+        yield name, sql.to_json(value) if kind.typeName() in ("array", "map") else value, kind

@@ -1,0 +1,68 @@
+"""A table in Spark's catalog."""
+
+from typing import Any
+
+from pyspark.sql import DataFrame
+from pyspark.sql.types import StructType
+
+from rowcall import ConfigError
+from rowcall_jobs.engines.spark_sinks.by_format import FILE_FORMATS, FormatSink
+
+
+class TableSink(FormatSink):
+    """A catalog table. One that is plain files is replaced by renaming a finished copy."""
+
+    def _recover(self) -> None:
+        if "path" in map(str.lower, self._sink.options):
+            raise ConfigError(
+                "sink: to choose where the files go, give `path` in place of `table`."
+            )
+        self._name = name = str(self._sink.table)
+        stem, quote = (name[:-1], "`") if name.endswith("`") else (name, "")
+        self._new, self._old = (f"{stem}_rowcall_{which}{quote}" for which in ("new", "old"))
+        if self._spark.catalog.tableExists(self._old) and not self._exists():
+            self._rename(self._old, name)
+
+    def _exists(self) -> bool:
+        return self._spark.catalog.tableExists(self._name)
+
+    def _read(self, schema: StructType | None) -> DataFrame:
+        self._spark.catalog.refreshTable(self._name)
+        return self._spark.table(self._name)
+
+    def _try_writing(self, empty: DataFrame) -> None:
+        if self._appends and self._exists():
+            self._commit(empty)
+        else:
+            self._draft(empty).saveAsTable(self._new)
+            self._spark.sql(f"DROP TABLE {self._new}")
+
+    def _commit(self, rows: DataFrame) -> None:
+        provider = self._provider()
+        if provider is not None and self._appends:
+            self._writer(rows).format(provider).mode("append").saveAsTable(self._name)
+        elif provider is None and self._sink.kind not in FILE_FORMATS:
+            self._writer(rows).saveAsTable(self._name)
+        elif provider is not None and provider not in (*FILE_FORMATS, "json", "hive"):
+            # Delta, Iceberg and their like replace a table in one commit, and keep its history.
+            self._draft(rows).format(provider).saveAsTable(self._name)
+        else:
+            self._draft(rows).saveAsTable(self._new)
+            self._spark.sql(f"DROP TABLE IF EXISTS {self._old}")
+            if provider is not None:
+                self._rename(self._name, self._old)
+            self._rename(self._new, self._name)
+            self._spark.sql(f"DROP TABLE IF EXISTS {self._old}")
+
+    def _draft(self, rows: DataFrame) -> Any:
+        return self._writer(rows).mode("overwrite")
+
+    def _provider(self) -> str | None:
+        if not self._exists():
+            return None
+        described = self._spark.sql(f"DESCRIBE TABLE EXTENDED {self._name}").collect()
+        providers = [row[1].lower() for row in described if row[0] == "Provider"]
+        return str(providers[-1]) if providers else "hive"
+
+    def _rename(self, table: str, to: str) -> None:
+        self._spark.sql(f"ALTER TABLE {table} RENAME TO {to}")

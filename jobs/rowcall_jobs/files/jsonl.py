@@ -1,0 +1,129 @@
+"""JSON Lines. A first pass finds each column's type, so a late line cannot upset it."""
+
+import logging
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from rowcall_jobs.files.format import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    Batches,
+    DataError,
+    Options,
+    Output,
+    regrouped,
+    text_lines,
+    text_output,
+)
+from rowcall_prompts import as_text
+
+READ_OPTIONS = WRITE_OPTIONS = ("encoding",)
+
+_MOST_FIELDS = 1000
+_MOST_LEVELS = 20
+_log = logging.getLogger("rowcall")
+_decode = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+class _Shape:
+    """What has been seen at one place in the rows. What fits no one type is kept as JSON text."""
+
+    def __init__(self, level: int) -> None:
+        self._level = level
+        self._kinds: set[type] = set()
+        self._largest = 0
+        self.inner: dict[str, _Shape] = {}
+        """An object's fields, or under "" a list's items."""
+
+    def add(self, values: list[Any]) -> None:
+        values = [value for value in values if value is not None]
+        self._kinds.update(map(type, values))
+        if int in self._kinds:
+            whole = (abs(value) for value in values if type(value) is int)
+            self._largest = max(self._largest, max(whole, default=0))
+        inner: dict[str, list[Any]] = {}
+        if self._kinds == {list}:
+            inner[""] = list(chain.from_iterable(values))
+        elif self._kinds == {dict}:
+            for name, each in chain.from_iterable(map(dict.items, values)):
+                inner.setdefault(name, []).append(each)
+        for name, found in inner.items():
+            if self._level < _MOST_LEVELS and len(self.inner) <= _MOST_FIELDS:
+                self.inner.setdefault(name, _Shape(self._level + 1)).add(found)
+
+    @property
+    def type(self) -> pa.DataType | None:
+        kinds = self._kinds
+        if kinds <= {str} or kinds == {bool}:
+            return pa.bool_() if bool in kinds else pa.string()
+        if kinds == {int} and self._largest < 10**38:
+            return pa.int64() if self._largest < 2**63 else pa.decimal128(38, 0)
+        if kinds <= {int, float} and self._largest <= 2**53:
+            return pa.float64()
+        inner = {name: shape.type for name, shape in self.inner.items()}
+        if len(kinds) > 1 or not 0 < len(inner) <= _MOST_FIELDS or None in inner.values():
+            return None
+        return pa.list_(inner[""]) if kinds == {list} else pa.struct(inner)
+
+
+class JsonReader:
+    def __init__(self, path: Path, options: Options) -> None:
+        self._path = path
+        self._options = options
+        shape = _Shape(0)
+        for rows in self._groups():
+            shape.add(rows)
+        if len(shape.inner) > _MOST_FIELDS:
+            raise DataError(f"{path} has over {_MOST_FIELDS:,} different keys at its top level.")
+        self._types = {name: each.type for name, each in shape.inner.items()}
+        self.schema = pa.schema((name, kind or pa.string()) for name, kind in self._types.items())
+        if mixed := [name for name, kind in self._types.items() if kind is None]:
+            _log.warning("%s: the values of %s fit no one type, so they are text.", path, mixed)
+
+    def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        for rows in self._groups():
+            arrays = [self._array(name, [row.get(name) for row in rows]) for name in columns]
+            yield pa.record_batch(arrays, names=columns)
+
+    def _array(self, name: str, values: list[Any]) -> pa.Array:
+        if (kind := self._types[name]) is not None:
+            return pa.array(values, kind)
+        texts = (
+            each if isinstance(each, str | None) else msgspec.json.encode(each) for each in values
+        )
+        return pa.array(list(texts), pa.string())
+
+    def _groups(self) -> Iterator[list[dict[str, Any]]]:
+        rows: list[dict[str, Any]] = []
+        size = 0
+        with text_lines(self._path, self._options) as lines:
+            for number, line in enumerate(lines, 1):
+                try:
+                    rows.append(_decode(line))
+                except (msgspec.DecodeError, RecursionError) as error:
+                    if line.strip():
+                        raise DataError(
+                            f"{self._path}, line {number}: {error}. Each line must be one whole "
+                            "JSON object."
+                        ) from None
+                size += len(line)
+                if rows and (len(rows) >= BATCH_ROWS or size >= BATCH_BYTES):
+                    yield rows
+                    rows, size = [], 0
+        if rows:
+            yield rows
+
+
+def read(path: Path, options: Options, wanted: list[str]) -> JsonReader:
+    return JsonReader(path, options)
+
+
+def write(output: Output, batches: Batches) -> None:
+    with text_output(output, "utf-8") as text:
+        for batch in regrouped(batches):
+            text.write("\n".join(as_text(batch.to_struct_array(), None).to_pylist()) + "\n")

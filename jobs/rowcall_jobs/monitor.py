@@ -1,0 +1,152 @@
+"""Keeps a running job's counts, and judges how it ended."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import msgspec
+
+from rowcall import EndpointError, RowcallError, Run
+from rowcall.plan import Plan
+from rowcall.summary import RunSummary, summarise
+from rowcall.tally import Tally
+from rowcall_connectors.status import shorten
+from rowcall_jobs.job import Job
+from rowcall_jobs.summary import STOPPED, TOO_MANY_FAILED, WRITTEN, ErrorCount, Summary
+
+Progress = Callable[[Summary], None]
+
+_REPORT_EVERY_S = 0.5
+_REPORTS_IN_RATE = 60
+_ROWS_BEFORE_JUDGING = 100
+_EXAMPLE_CHARS = 200
+_log = logging.getLogger("rowcall")
+
+
+def harmless_kinds(plan: Plan) -> list[str]:
+    """The errors that asking again would not cure, and that do not make a row a failed one."""
+    return ["null_input", "truncated"] if plan.task.keeps_truncated else ["null_input"]
+
+
+class Monitor:
+    """An engine adds to the counts; any thread may ask for a summary."""
+
+    def __init__(self, job: Job, engine: str, runs: list[Run], total: int, already: int) -> None:
+        self._job, self._engine, self._runs = job, engine, runs
+        self._total, self._already = total, already
+        self._rates = [run.plan.limits.max_error_rate for run in runs]
+        self._started = time.monotonic()
+        self._recent = deque([(self._started, 0)], maxlen=_REPORTS_IN_RATE)
+        self._errors: dict[tuple[str, str], ErrorCount] = {}
+        self.tallies = [Tally() for _ in runs]
+        """For runs whose store the driver cannot see, the engine fills these in."""
+        self.failed = self.written = self.guarded_cells = 0
+        self.mlflow_run: str | None = None
+        if already:
+            # Rows that failed on earlier days come first, and would stop every run before it
+            # reached a new row. `check_error_rate` takes over, counting the sink's rows too.
+            for run in runs:
+                run.plan = replace(run.plan, limits=run.plan.limits.replace(max_error_rate=1))
+
+    def count_error(self, output: str, kind: str, rows: int, message: str | None) -> None:
+        printable = "".join(c if c.isprintable() else " " for c in (message or "")[:1000])
+        first = ErrorCount(output, kind, 0, shorten(printable, _EXAMPLE_CHARS))
+        known = self._errors.get((output, kind), first)
+        self._errors[output, kind] = msgspec.structs.replace(known, rows=known.rows + rows)
+
+    def check_error_rate(self, rows_done: int) -> None:
+        allowed = max(self._rates) * (self._already + rows_done)
+        if self._already and self.failed > max(allowed, _ROWS_BEFORE_JUDGING):
+            raise EndpointError(
+                f"{self.failed:,} rows failed, which is more than limits.max_error_rate allows "
+                f"even with the {self._already:,} that are in the sink."
+            )
+
+    @contextmanager
+    def reporting(self, progress: Progress | None) -> Iterator[None]:
+        done = threading.Event()
+
+        def report(progress: Progress) -> None:
+            while not done.wait(_REPORT_EVERY_S):
+                progress(self.summary())
+
+        if progress is None:
+            yield
+            return
+        progress(self.summary())
+        thread = threading.Thread(target=report, args=[progress], name="rowcall-progress")
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    def closing_summary(self, stop: BaseException | None) -> Summary:
+        summary = self.summary()
+        status, reason = WRITTEN, None
+        if stop is not None:
+            status, reason = STOPPED, str(stop) or "Interrupted."
+        elif reason := self._too_many_failed(summary.processors):
+            status = TOO_MANY_FAILED
+        rate = summary.rows / summary.seconds
+        return msgspec.structs.replace(
+            summary, exit_status=status, reason=reason, rows_per_second=rate, seconds_left=None
+        )
+
+    def summary(self) -> Summary:
+        runs = [self._summary_of(index) for index in range(len(self._runs))]
+        now, rows = time.monotonic(), min(runs[-1].rows, self._total)
+        # Over the last while only, since a resumed run starts with a burst of stored answers.
+        then, rows_then = self._recent[0]
+        self._recent.append((now, rows))
+        rate = (rows - rows_then) / max(now - then, _REPORT_EVERY_S)
+        costs = [run.cost for run in runs if run.cost is not None]
+        return Summary(
+            exit_status=None,
+            reason=None,
+            engine=self._engine,
+            source=str(self._job.source),
+            sink=str(self._job.sink),
+            total=self._total,
+            already_in_sink=self._already,
+            rows=rows,
+            failed=max(self.failed, *(run.failed for run in runs)),
+            written=self.written,
+            guarded_cells=self.guarded_cells,
+            calls=sum(run.calls for run in runs),
+            input_tokens=sum(run.input_tokens for run in runs),
+            output_tokens=sum(run.output_tokens for run in runs),
+            cost=sum(costs) if costs else None,
+            seconds=now - self._started,
+            rows_per_second=rate,
+            seconds_left=(self._total - rows) / rate if rate > 0 else None,
+            errors=list(self._errors.values()),
+            processors=runs,
+            mlflow_run=self.mlflow_run,
+        )
+
+    def _summary_of(self, index: int) -> RunSummary:
+        run = self._runs[index]
+        if not run.plan.store.per_executor:
+            try:
+                self.tallies[index] = run.record().tally
+            except RowcallError as error:  # the run itself stops if the store stays away
+                _log.debug("%s", error)
+        return summarise(run.plan, self.tallies[index])
+
+    def _too_many_failed(self, runs: list[RunSummary]) -> str | None:
+        for run, rate in zip(runs, self._rates, strict=True):
+            tried = run.answered + run.failed
+            if run.failed > rate * tried:
+                return (
+                    f"{run.output}: {run.failed:,} of {tried:,} rows failed, which is more than "
+                    f"limits.max_error_rate ({rate:g}) allows."
+                )
+            if run.null_inputs and not tried:
+                return f"{run.output}: every row was skipped, because an input was null."
+        return None

@@ -1,0 +1,94 @@
+"""A job's hidden folder: its answers, its lock, and output that is not finished yet."""
+
+import atexit
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from hashlib import blake2b
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from rowcall import ConfigError, Processor, RowcallError
+from rowcall.run import release_claims, with_default_store
+from rowcall_jobs.job import Job
+
+RECEIPT = "receipt.json"
+
+
+def folder_beside(path: Path) -> Path:
+    return path.with_name(f".{path.name}.rowcall")
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+class Workspace:
+    """Beside a sink on this machine, so that output lands by a rename; else beside the job file."""
+
+    def __init__(self, job: Job) -> None:
+        sink = job.sink.local_path if job.sink else None
+        if sink is not None:
+            self.folder = folder_beside(sink.resolve())
+        else:
+            # Jobs that were given as mappings share a file name, so the sink tells them apart.
+            name = blake2b(str(job.sink).encode(), digest_size=4).hexdigest()
+            self.folder = folder_beside(job.file.with_name(f"{job.file.name}-{name}"))
+        self._store = self.folder / "answers.db"
+        self._job = job
+        self._is_locked = False
+
+    def processors(self) -> list[Processor]:
+        """The job's processors, keeping their answers here unless they name a store."""
+        return [with_default_store(each, self._store) for each in self._job.processors]
+
+    @cached_property
+    def scratch(self) -> Path:
+        """Emptied when the run ends, or for a preview when the process does."""
+        self._create()
+        if self._is_locked:
+            (self.folder / "scratch").mkdir()
+            return self.folder / "scratch"
+        folder = tempfile.mkdtemp(prefix="preview-", dir=self.folder)
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self._create()
+        lock = FileLock(self.folder / "lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise RowcallError(f"Another run is writing {self._job.sink}. Wait for it.") from None
+        self._is_locked = True
+        try:
+            remove(self.folder / "scratch")
+            if self._store.exists():
+                release_claims(self._store)
+            yield
+        finally:
+            shutil.rmtree(self.folder / "scratch", ignore_errors=True)
+            if [each.name for each in self.folder.iterdir()] == ["lock"]:
+                with suppress(OSError):
+                    remove(self.folder)
+            lock.release()
+
+    def forget(self) -> None:
+        """The job is done."""
+        # The receipt goes last, since until then a rerun still knows the output for its own.
+        for each in sorted(self.folder.iterdir(), key=lambda path: path.name == RECEIPT):
+            if each.name != "lock":
+                remove(each)
+
+    def _create(self) -> None:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(f"Cannot write in {self.folder.parent}: {error.strerror}.") from None

@@ -1,0 +1,80 @@
+"""What a run did and what it cost, for people and for schedulers."""
+
+import msgspec
+
+from rowcall.plan import Plan
+from rowcall.tally import Tally
+
+
+class RunSummary(msgspec.Struct, frozen=True, kw_only=True):
+    """Rows are counted each time they are evaluated. Calls and tokens are what was paid for."""
+
+    output: str
+    model: str | None
+    version: str | None
+    rows: int
+    answered: int
+    """Rows that have an output, whether bought now or found in the store."""
+    failed: int
+    null_inputs: int
+    excluded: int
+    """Rows left out by `when`."""
+    truncated: int
+    """Answered rows whose text was cut off."""
+    calls: int
+    retries: int
+    throttled: int
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+    """None without a `price`."""
+    stopped: str | None
+
+    def as_dict(self) -> dict[str, object]:
+        return msgspec.structs.asdict(self)
+
+    def __str__(self) -> str:
+        model = "" if self.model is None else f" ({self.model}/{self.version})"
+        rows = {
+            "failed": self.failed,
+            "cut off": self.truncated,
+            "with a null input": self.null_inputs,
+            "left out by `when`": self.excluded,
+        }
+        outcomes = [f"{self.answered:,} answered", *counted(rows)]
+        effort = [f"{self.calls:,} paid calls", *effort_of(self)]
+        return f"{self.output}{model}: {', '.join(outcomes)}; {', '.join(effort)}"
+
+
+def summarise(plan: Plan, tally: Tally, stopped: str | None = None) -> RunSummary:
+    return RunSummary(
+        output=plan.output,
+        model=plan.model,
+        version=plan.version,
+        answered=tally.attempted - tally.failed,
+        cost=plan.price.of(tally.input_tokens, tally.output_tokens) if plan.price else None,
+        stopped=stopped,
+        **{name: getattr(tally, name) for name in _COUNTS},
+    )
+
+
+_COUNTS = [name for name in Tally.__struct_fields__ if name in RunSummary.__struct_fields__]
+
+
+def counted(counts: dict[str, int]) -> list[str]:
+    """Phrases such as "3 failed", for the counts that are not zero."""
+    return [f"{count:,} {what}" for what, count in counts.items() if count]
+
+
+def effort_of(*runs: RunSummary) -> list[str]:
+    """Phrases for the retries, throttling, tokens and cost of these runs together."""
+    costs = [run.cost for run in runs if run.cost is not None]
+    phrases = counted(
+        {
+            "retried": sum(run.retries for run in runs),
+            "throttled": sum(run.throttled for run in runs),
+            "tokens": sum(run.input_tokens + run.output_tokens for run in runs),
+        }
+    )
+    cost = sum(costs)
+    return phrases + ([f"cost {cost:,.{2 if cost >= 1 else 6}f}"] if costs else [])

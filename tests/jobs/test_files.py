@@ -1,0 +1,181 @@
+"""Hard files, through both engines."""
+
+import datetime as dt
+from decimal import Decimal
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from rowcall import ConfigError
+
+HARD = [
+    "two\nlines",
+    'say ""hi"", "ok"',
+    "back\\slash\\",
+    "00123",
+    "1e5",
+    "3/4/2026",
+    "NA",
+    " é🙂 ",
+]
+
+
+def quoted(text):
+    return '"' + text.replace('"', '""') + '"'
+
+
+def test_csv_cells_reach_the_prompt_and_the_sink_unchanged(jobs):
+    jobs.put("in.csv", "text,other\n" + "".join(f"{quoted(t)},{quoted(t)}\n" for t in HARD))
+
+    jobs.run(sink="out.csv")
+
+    assert sorted(jobs.llm.prompts) == sorted(HARD)
+    assert [(row["text"], row["other"], row["answer"]) for row in jobs.rows("out.csv")] == [
+        (text, text, f"re: {text}") for text in HARD
+    ]
+    assert jobs.names() == ["in.csv", "job.yaml", "out.csv"]
+
+
+def test_an_untidy_export_gives_what_the_clean_file_does(jobs):
+    lines = ["Reviews, March;", "", "id; Review Text ", "1;good, cheap", ";", "", "2;bad"]
+    jobs.put("in.csv", "\ufeff" + "\r\n".join(lines))
+
+    jobs.run(prompt="{review text}")
+
+    assert jobs.rows() == [
+        {
+            "id": "1",
+            "Review Text": "good, cheap",
+            "answer": "re: good, cheap",
+            "answer_error": None,
+        },
+        {"id": "2", "Review Text": "bad", "answer": "re: bad", "answer_error": None},
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["windows-1252", "utf-16"])
+def test_another_encoding_is_asked_for_and_then_read(jobs, encoding):
+    jobs.put("in.csv", "id\ttext\n1\tcafé €\n".encode(encoding))
+
+    with pytest.raises(ConfigError, match="`encoding`"):
+        jobs.run()
+    jobs.run({"path": "in.csv", "options": {"encoding": encoding}})
+
+    assert jobs.llm.prompts == ["café €"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("in.csv", 'id,text\n1,"a\nb"\n2,b\n3,c\n4,d,e\n5,f\n', "line 6: this row has 3 cells"),
+        ("in.csv", "id,text\n1,a\n2\n", "line 3: this row has 1 cells"),
+        ("in.csv", 'id,text\n1,a\n2,"open\n3,c\n', "line 3: a quote opens"),
+        ("in.jsonl", '{"text": "a"}\n\n{"text": "b"\n', "line 3: "),
+    ],
+)
+def test_a_broken_line_is_located_before_any_call(jobs, name, text, message):
+    jobs.put(name, text)
+
+    with pytest.raises(ConfigError, match=message):
+        jobs.run(name)
+
+    assert jobs.llm.calls == []
+    assert jobs.names() == [name, "job.yaml"]
+
+
+def test_typed_columns_pass_through_parquet(jobs):
+    table = pa.table(
+        {
+            "text": ["a", None],
+            "long": [9007199254740993, None],
+            "money": pa.array([Decimal("0.10"), None], pa.decimal128(22, 2)),
+            "at": pa.array([1793491200000001, None], pa.timestamp("us", "UTC")),
+            "wall": pa.array([1, None], pa.timestamp("us")),
+            "a.b": [b"\x00\xff", b""],
+            "nested": [{"tags": ["x", None]}, {"tags": []}],
+        }
+    )
+    pq.write_table(table, jobs.folder / "in.parquet")
+
+    summary = jobs.run("in.parquet")
+
+    assert pq.read_table(jobs.folder / "out.parquet").select(range(7)).equals(table)
+    assert (summary.exit_status, summary.failed, summary.processors[0].null_inputs) == (0, 0, 1)
+
+
+def test_json_lines_pass_through(jobs):
+    jobs.put(
+        "in.jsonl",
+        '{"text": "2026-01-02", "n": 9007199254740993, "o": {"k": [1.5]}}\n'
+        '{"text": "b\u2028", "n": null, "o": null, "late": true}\n',
+    )
+
+    jobs.run("in.jsonl", "out.jsonl")
+
+    first, second = jobs.rows("out.jsonl")
+    assert (first["text"], first["n"], first["o"]) == ("2026-01-02", 9007199254740993, {"k": [1.5]})
+    assert (second["late"], second["answer"]) == (True, "re: b\u2028")
+
+
+def test_a_workbook_keeps_its_cells_and_an_answer_is_no_formula(jobs):
+    book = openpyxl.Workbook()
+    book.active.append(["About this file"])
+    sheet = book.create_sheet("Data")
+    row = ["a", "00123", 0.1, 7, dt.datetime(2026, 3, 4), True]
+    for each in (["Reviews"], [], ["text", "zip", "share", "count", "day", "flag"], row):
+        sheet.append(each)
+    book.save(jobs.folder / "in.xlsx")
+    jobs.llm.reply = lambda call: '=HYPERLINK("http://example.com")'
+
+    jobs.run("in.xlsx", "out.xlsx")
+
+    header, cells = openpyxl.load_workbook(jobs.folder / "out.xlsx").active.rows
+    assert [cell.value for cell in header[6:]] == [
+        "answer",
+        "answer_error.kind",
+        "answer_error.message",
+    ]
+    assert [cell.value for cell in cells[:6]] == row
+    assert (cells[6].value, cells[6].data_type) == ('=HYPERLINK("http://example.com")', "s")
+
+
+def test_answers_that_a_spreadsheet_would_run_are_guarded_and_counted(jobs):
+    jobs.put("in.csv", "text\n=1+1\n@x\n-5\n-a\nplain\n")
+    jobs.llm.reply = lambda call: call.prompt
+
+    summary = jobs.run(sink="out.csv")
+
+    assert jobs.column("answer", "out.csv") == ["'=1+1", "'@x", "-5", "'-a", "plain"]
+    assert jobs.column("text", "out.csv") == ["=1+1", "@x", "-5", "-a", "plain"]
+    assert summary.guarded_cells == 3
+
+
+def test_a_folder_of_files_keeps_its_order_in_a_csv_sink(jobs):
+    (jobs.folder / "in").mkdir()
+    for name, ids in {"a": range(2), "b": range(2, 900)}.items():
+        table = pa.table({"id": ids, "text": ["same"] * len(ids)})
+        pq.write_table(table, jobs.folder / "in" / f"{name}.parquet")
+
+    jobs.run({"path": "in", "where": "id <> 5"}, "out.csv")
+
+    assert jobs.column("id", "out.csv") == [str(each) for each in range(900) if each != 5]
+
+
+def test_a_source_with_no_rows_gives_a_sink_with_every_column(jobs):
+    jobs.put("in.csv", "id,text\n")
+
+    assert jobs.run().exit_status == 0
+
+    names = pq.read_schema(jobs.folder / "out.parquet").names
+    assert names == ["id", "text", "answer", "answer_error"]
+
+
+def test_a_text_too_long_for_a_sheet_is_refused_before_any_call(jobs):
+    jobs.put("in.csv", f"text,other\na,{'x' * 32768}\n")
+
+    with pytest.raises(ConfigError, match=r"'other' has a text of 32,768"):
+        jobs.run(sink="out.xlsx")
+
+    assert jobs.llm.calls == []
