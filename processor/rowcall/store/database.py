@@ -59,7 +59,7 @@ class Database:
                 creating: AbstractContextManager[Any] = nullcontext()
             else:
                 self.mark, self.now = "?", "((julianday('now') - 2440587.5) * 86400)"
-                self._engine = _sqlite(location.path())
+                self._engine = _sqlite(location.path(), location.temporary)
                 creating = _creating_file(location.path())
             with creating:
                 self.patiently(self._check_format)
@@ -133,11 +133,13 @@ def _postgres(address: str) -> sa.Engine:
         ) from None
 
 
-def _sqlite(path: Path) -> sa.Engine:
+def _sqlite(path: Path, temporary: bool) -> sa.Engine:
     url = sa.URL.create("sqlite", database=str(path))
     engine = sa.create_engine(url, connect_args={"timeout": _BUSY_TIMEOUT_S}, **_ONE_CONNECTION)
     # With WAL this survives a killed process, without waiting for the disk at each commit.
-    sa.event.listen(engine, "connect", lambda opened, _: opened.execute("PRAGMA synchronous = 1"))
+    # A temporary file need not survive a power cut, so it never waits.
+    pragma = f"PRAGMA synchronous = {0 if temporary else 1}"
+    sa.event.listen(engine, "connect", lambda opened, _: opened.execute(pragma))
     return engine
 
 

@@ -20,6 +20,8 @@ class Location:
     address: str
     per_executor: bool = False
     """Then `address` is a file name, and each executor has such a file of its own."""
+    temporary: bool = False
+    """Whether it ends with the process or the application that made it."""
 
     @property
     def is_postgres(self) -> bool:
@@ -43,11 +45,11 @@ class PrivateStore:
     def on_this_machine(self) -> Location:
         folder = tempfile.mkdtemp(prefix="rowcall-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        return Location(str(Path(folder, "answers.db")))
+        return Location(str(Path(folder, "answers.db")), temporary=True)
 
     @cached_property
     def on_each_executor(self) -> Location:
-        return Location(f"rowcall-{uuid.uuid4().hex}.db", per_executor=True)
+        return Location(f"rowcall-{uuid.uuid4().hex}.db", per_executor=True, temporary=True)
 
 
 def named_store(store: str) -> Location:
