@@ -27,7 +27,7 @@ def scan_frame(data: DataFrame, value: Callable[[Column], SparkColumn], measure:
     missing = (_is_missing(value(column), column.type) for column in measure.required)
     wanted = sql.lit(True) if measure.when is None else value(measure.when).cast("boolean")
     group = (
-        sql.when(~wanted.eqNullSafe(True), _EXCLUDED)
+        sql.when(~sql.coalesce(wanted, sql.lit(False)), _EXCLUDED)
         .when(reduce(or_, missing, sql.lit(False)), _NULL_INPUT)
         .otherwise(sql.floor(sql.log2(size + 1) * GROUPS_PER_DOUBLING))
     )

@@ -12,7 +12,8 @@ from rowcall.preview.fits import input_totals, scaled_totals
 from rowcall.preview.trial import Trial
 from rowcall.preview.workload import DRAWS, Workload, workload_of
 
-_TEXT_GROWTH = (0.4, 0.35)
+# Answers that do not grow with the input are common, and so are those that grow in step with it.
+_TEXT_GROWTH = (0.45, 0.45)
 _LABEL_GROWTH = (0.0, 0.02)
 # Rows that were not drawn at random may be another kind of text than the rest.
 _UNREPRESENTATIVE_SD = 0.04
