@@ -36,9 +36,11 @@ class Frames:
 
 
 def to_spark(spark, table):
-    if HAS_ARROW_UDF:
-        return spark.createDataFrame(table)
-    # Earlier versions take no Arrow table, and their way through pandas alters values.
+    return spark.createDataFrame(table) if HAS_ARROW_UDF else exactly_to_spark(spark, table)
+
+
+def exactly_to_spark(spark, table):
+    """createDataFrame gives a zone to times that have none, and on Spark 3.5 takes no Arrow."""
     schema = from_arrow_type(pa.struct(table.schema), prefer_timestamp_ntz=True)
     batches = table.cast(pa.schema(arrow_type_of(schema))).to_batches()
     return spark.range(0, 1, 1, 1).mapInArrow(lambda _: batches, schema)
