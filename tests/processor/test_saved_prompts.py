@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 import uuid
@@ -150,7 +149,7 @@ def test_a_processors_prompt_wins_over_the_versions_either_way(name, mlflow_serv
     assert said(llm) == ["Own.", "saved hi"]
     assert changed.output_details["prompt_id"].startswith(f"prompts:/{name}/1+")
     ask(model=model, saved_prompt="translate")
-    assert said(llm)[1].startswith("Translate")
+    assert said(llm)[1].endswith("English translation:")
 
     link(model, registry, saved_prompt=None, prompt="stored {text}", params={"seed": 2, "top_p": 1})
     ask(model=model, saved_prompt=name)
@@ -175,7 +174,7 @@ print(processor.replace(saved_prompt="mine@prod").placeholders, "mlflow" in sys.
     command = [sys.executable, "-c", script]
     printed = subprocess.check_output(command, cwd=tmp_path, env=local_environment(), text=True)
     assert printed == "['text'] positive 8\n[] False\n"
-    assert not os.listdir(tmp_path)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_name_that_is_both_must_say_which(registry, ask, llm, monkeypatch):
