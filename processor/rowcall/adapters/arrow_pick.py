@@ -1,5 +1,6 @@
 """Picks rows from Arrow batches in one pass, holding only the picked ones."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 
@@ -35,7 +36,11 @@ def pick_rows(
 def mentioned(names: Sequence[str], condition: str | None) -> list[int]:
     """The columns that a condition may use. Others may be of types that DuckDB cannot read."""
     text = (condition or "").casefold().replace('""', '"')
-    return [position for position, name in enumerate(names) if name and name.casefold() in text]
+    return [
+        position
+        for position, name in enumerate(names)
+        if name and re.search(rf"(?<!\w){re.escape(name.casefold())}(?!\w)", text)
+    ]
 
 
 def _candidates(

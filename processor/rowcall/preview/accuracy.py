@@ -14,7 +14,8 @@ from rowcall.preview.plain import as_json
 from rowcall.preview.trial import Trial
 
 NO_ANSWER = "(no answer)"
-_MOST_UNDECLARED_LABELS = 12
+# Answers that are more or longer than this are free text, unless `returns` lists them.
+_MOST_LABELS, _LONGEST_LABEL = 12, 24
 _FLOAT32_PRECISION = 1e-6
 
 
@@ -107,7 +108,7 @@ def _confusion(
 
     counts = Counter((label(truth), label(answer)) for truth, answer in pairs)
     seen = {name for pair in counts for name in pair}
-    if not declared and len(seen) > _MOST_UNDECLARED_LABELS:
+    if not declared and (len(seen) > _MOST_LABELS or max(map(len, seen)) > _LONGEST_LABEL):
         return None
     known = spellings.values() if declared else sorted(spellings.values())
     names = [name for name in (*known, NO_ANSWER) if name in seen]

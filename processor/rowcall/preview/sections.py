@@ -13,7 +13,8 @@ from rowcall.preview.view import Cell, Exchange, Grid, Heading, Section, Tone
 from rowcall_connectors.status import shorten
 
 _ROWS_SHOWN = 200
-_INPUTS_SHOWN = 4
+_INPUT_COLUMNS = 2
+_INPUTS_LISTED = 6
 _CELL_CHARS = 600
 _LIST_ITEMS_SHOWN = 8
 
@@ -52,15 +53,21 @@ def shown_rows(records: list[Record], first: set[int]) -> list[int]:
 def input_grid(records: list[Record], rows: list[int]) -> Grid:
     """The columns that every table of rows starts with."""
     names = list(records[0].inputs)
-    own = names if len(names) <= _INPUTS_SHOWN else []
+    own = names if len(names) <= _INPUT_COLUMNS else []
     headings = [Heading("#" if records[0].position is None else "row", is_figure=True)]
     cells = []
     for row in rows:
         inputs, position = records[row].inputs, records[row].position
-        values = [inputs[name] for name in own] if own else [inputs]
+        values = [value_cell(inputs[name]) for name in own] or [_listed(inputs)]
         label = Cell(str(row + 1 if position is None else position), "muted")
-        cells.append([label, *map(value_cell, values)])
+        cells.append([label, *values])
     return Grid([*headings, *map(Heading, own or ["inputs"])], cells)
+
+
+def _listed(inputs: dict[str, Any]) -> Cell:
+    lines = [f"{name}: {value_cell(value).text}" for name, value in inputs.items()]
+    more = len(lines) - _INPUTS_LISTED
+    return Cell("\n".join(lines[:_INPUTS_LISTED]), note=f"and {more} more" if more > 0 else "")
 
 
 def rows_left_out(shown: int, total: int) -> list[str]:
@@ -109,7 +116,7 @@ def _exchange(request: dict[str, Any]) -> Exchange:
         return [*parts, ("body", body if isinstance(body, str) else as_json(body))]
     parts += [(message["role"], _content(message["content"])) for message in body["messages"]]
     others = {name: value for name, value in body.items() if name != "messages"}
-    return [*parts, ("with", as_json(others))] if others else parts
+    return [*parts, ("params", as_json(others))] if others else parts
 
 
 def _content(content: Any) -> str:
@@ -148,7 +155,10 @@ def accuracy_section(accuracy: Accuracy | None) -> Section:
         return Section("Accuracy", notes=["No row that was sent has an expected answer."])
     right = Cell(f"{accuracy.correct} of {accuracy.judged}", "strong", f"against {accuracy.column}")
     share = estimate_cell(accuracy, percent)
-    tiles = [("accuracy", Cell(share.text, "strong", f"{share.note} (95%)")), ("right", right)]
+    tiles = [
+        ("accuracy", Cell(share.text, "strong", f"95% interval: {share.note}")),
+        ("right", right),
+    ]
     if accuracy.mean_error is not None:
         tiles.append(("mean error", Cell(text_of(float(accuracy.mean_error)), "strong")))
     return Section(

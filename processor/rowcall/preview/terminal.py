@@ -16,7 +16,9 @@ _STYLES = {"plain": "", "muted": "dim", "strong": "bold", "good": "bold green", 
 _ACCENT = "bold cyan"
 _CELL_CHARS = 160
 _REQUEST_CHARS = 1200
-_UNBROKEN_CHARS = 16
+# Short cells are kept on one line, unless that could leave no room for the long ones.
+_UNBROKEN_CHARS, _FEW_COLUMNS = 16, 3
+_REQUESTS_SHOWN = 3
 
 
 def draw(view: View) -> RenderableType:
@@ -33,20 +35,26 @@ def _section(section: Section) -> Iterator[RenderableType]:
     if section.grid is not None:
         yield Padding(_table(section.grid), (1 if section.tiles else 0, 0, 0, 0), expand=False)
     if section.warnings:
-        yield _labelled([("!", warning) for warning in section.warnings], "bold yellow", "")
+        yield _labelled([("!", _text(each, "")) for each in section.warnings], "bold yellow")
     if section.notes:
-        yield _labelled([("·", note) for note in section.notes], "dim", "dim")
+        yield _labelled([("·", _text(each, "dim")) for each in section.notes], "dim")
     if section.grid is not None:
-        yield from _first_request(section.grid)
+        yield from _requests(section.grid)
 
 
-def _first_request(grid: Grid) -> Iterator[RenderableType]:
-    """The others differ only in their inputs; the page and the JSON have them all."""
-    for cells, request in zip(grid.rows, grid.requests, strict=False):
-        if request:
-            yield _title(f"Request for {grid.headings[0].text} {cells[0].text}")
-            yield _labelled([(label, _cut(text)) for label, text in request], "dim", "")
-            return
+def _requests(grid: Grid) -> Iterator[RenderableType]:
+    """The first in full and the next by what differs. The page and the JSON have them all."""
+    sent = [pair for pair in zip(grid.rows, grid.requests, strict=False) if pair[1]]
+    if not sent:
+        return
+    yield _title("Requests")
+    lines = []
+    for index, (cells, request) in enumerate(sent[:_REQUESTS_SHOWN]):
+        parts = [part for part in request if not index or part not in sent[0][1]]
+        note = ("differs in:" if parts else "the same") if index else ""
+        lines.append((f"{grid.headings[0].text} {cells[0].text}", _text(note, "dim")))
+        lines += [(label, _text(_cut(text), "")) for label, text in parts]
+    yield _labelled(lines, "dim")
 
 
 def _cut(text: str) -> str:
@@ -56,14 +64,14 @@ def _cut(text: str) -> str:
 
 def _table(grid: Grid) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, header_style="", border_style="dim")
-    table.collapse_padding = False
+    few_columns = sum(not heading.is_figure for heading in grid.headings) <= _FEW_COLUMNS
     for index, heading in enumerate(grid.headings):
         cells = [row[index] for row in grid.rows]
         widest = max(len(text) for cell in cells for text in (cell.text, cell.note))
         table.add_column(
             _text(heading.text, "dim"),
             justify="right" if heading.is_figure else "left",
-            no_wrap=heading.is_figure or widest <= _UNBROKEN_CHARS,
+            no_wrap=heading.is_figure or (few_columns and widest <= _UNBROKEN_CHARS),
             overflow="fold",
         )
     for row in grid.rows:
@@ -71,12 +79,12 @@ def _table(grid: Grid) -> Table:
     return table
 
 
-def _labelled(lines: list[tuple[str, str]], label_style: str, style: str) -> Table:
+def _labelled(lines: list[tuple[str, Text]], label_style: str) -> Table:
     table = Table.grid(padding=(0, 1), pad_edge=True)
     table.add_column(no_wrap=True, justify="right")
     table.add_column(overflow="fold")
     for label, text in lines:
-        table.add_row(_text(label, label_style), _text(text, style))
+        table.add_row(_text(label, label_style), text)
     return table
 
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pyspark.ml.linalg import Vectors
 
 import rowcall
 from rowcall import ArrowSource, ConfigError, Processor
@@ -177,3 +178,9 @@ def test_a_mistake_late_in_a_chain_costs_nothing(llm):
     with pytest.raises(ConfigError, match="Did you mean 'out'"):
         rowcall.preview_chain(chain, pa.table({"v": ["a"]}))
     assert not llm.calls
+
+
+def test_spark_shows_a_vector(spark, llm):
+    rows = [("a", Vectors.dense([1.0, 2.0])), ("b", None)]
+    frame = echo(llm).preview(spark.createDataFrame(rows, ["v", "features"])).frame
+    assert (frame.features[0]["values"], frame.features[1]) == ([1.0, 2.0], None)

@@ -237,3 +237,20 @@ def test_a_real_model_is_forecast_from_a_few_rows(small_llm):
     forecast = processor.preview(data, random=4, seed=1).forecast
     real = sum(details["input_tokens"] for details in processor(data).output_details)
     assert forecast.input_tokens.expected == pytest.approx(real, rel=0.1)
+
+
+def test_a_scoring_server_is_previewed_without_tokens(frames, llm):
+    def reply(call):
+        rows = call.body["dataframe_split"]["data"]
+        return web.json_response({"predictions": [sum(filter(None, row)) for row in rows]})
+
+    llm.reply = reply
+    llm.pages = {"/ping": {}, "/health": {}}
+    endpoint = {"kind": "serving", "url": llm.root, "protocol": "mlflow"}
+    processor = Processor(endpoint=endpoint, inputs=["a", "b"], returns="double", nulls="skip")
+    data = frames.of({"a": [1.0, None, 3.0] * 100, "b": [0.5] * 300})
+    shown = strict(preview := processor.preview(data))
+    assert [record["answer"] for record in shown["records"]] == [1.5, None, 3.5]
+    assert shown["records"][2]["request"]["body"]["dataframe_split"]["data"] == [[3.0, 0.5]]
+    assert (shown["forecast"]["null_inputs"], shown["forecast"]["cost"]) == (100, None)
+    assert "small batch" in repr(preview)
