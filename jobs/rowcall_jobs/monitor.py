@@ -12,6 +12,7 @@ import msgspec
 
 from rowcall import EndpointError, RowcallError, Run
 from rowcall.plan import Plan
+from rowcall.preview.view import printable
 from rowcall.summary import RunSummary, summarise
 from rowcall.tally import Tally
 from rowcall_connectors.status import shorten
@@ -53,8 +54,8 @@ class Monitor:
                 run.plan = replace(run.plan, limits=run.plan.limits.replace(max_error_rate=1))
 
     def count_error(self, output: str, kind: str, rows: int, message: str | None) -> None:
-        printable = "".join(c if c.isprintable() else " " for c in (message or "")[:1000])
-        first = ErrorCount(output, kind, 0, shorten(printable, _EXAMPLE_CHARS))
+        example = printable(shorten(" ".join((message or "").split()), _EXAMPLE_CHARS))
+        first = ErrorCount(output, kind, 0, example)
         known = self._errors.get((output, kind), first)
         self._errors[output, kind] = msgspec.structs.replace(known, rows=known.rows + rows)
 

@@ -16,6 +16,8 @@ from rowcall.run import release_claims, with_default_store
 from rowcall_jobs.job import Job
 
 RECEIPT = "receipt.json"
+BASE = "base"
+"""Holds a file as it was before the job appended to it."""
 
 
 def folder_beside(path: Path) -> Path:
@@ -40,13 +42,13 @@ class Workspace:
             # Jobs that were given as mappings share a file name, so the sink tells them apart.
             name = blake2b(str(job.sink).encode(), digest_size=4).hexdigest()
             self.folder = folder_beside(job.file.with_name(f"{job.file.name}-{name}"))
-        self._store = self.folder / "answers.db"
+        self.store = self.folder / "answers.db"
         self._job = job
         self._is_locked = False
 
     def processors(self) -> list[Processor]:
         """The job's processors, keeping their answers here unless they name a store."""
-        return [with_default_store(each, self._store) for each in self._job.processors]
+        return [with_default_store(each, self.store) for each in self._job.processors]
 
     @cached_property
     def scratch(self) -> Path:
@@ -70,8 +72,8 @@ class Workspace:
         self._is_locked = True
         try:
             remove(self.folder / "scratch")
-            if self._store.exists():
-                release_claims(self._store)
+            if self.store.exists():
+                release_claims(self.store)
             yield
         finally:
             shutil.rmtree(self.folder / "scratch", ignore_errors=True)
@@ -82,8 +84,9 @@ class Workspace:
 
     def forget(self) -> None:
         """The job is done."""
-        # The receipt goes last, since until then a rerun still knows the output for its own.
-        for each in sorted(self.folder.iterdir(), key=lambda path: path.name == RECEIPT):
+        # The receipt goes late, since until then a rerun still knows the output for its own.
+        last = {RECEIPT: 1, BASE: 2}
+        for each in sorted(self.folder.iterdir(), key=lambda path: last.get(path.name, 0)):
             if each.name != "lock":
                 remove(each)
 

@@ -98,6 +98,8 @@ class JobFile:
         # ruamel's own text quotes the line or the value, and that may hold a password.
         if isinstance(error, DuplicateKeyError):
             message = "This key is given twice. Remove one."
+        elif "'\\t'" in str(error.problem):
+            message = "YAML takes no tab here. Indent with spaces."
         else:
             message = f"This is not valid YAML: {error.problem}. {_QUOTE_IT}"
         opened = error.context_mark if "quoted scalar" in (error.context or "") else None

@@ -61,6 +61,7 @@ def test_variables_are_filled_in_except_in_prompts(write, monkeypatch):
         ("in.csv", "${NOT_SET}", "line 2: source.path: .*NOT_SET is not set"),
         ("Pay ${PRICE} for {text}?", "Label: {text}", "line 7: .*quotes"),
         ("Pay ${PRICE} for {text}?", "{text}", "line 7: processor.prompt: .*quotes"),
+        ("  returns", "\treturns", "line 8: .*Indent with spaces"),
         ("Pay $", '"Pay $', "line 7: "),
         ("  returns", "  prompt: hush\n  returns", "line 8: This key is given twice"),
         ("parquet\n", "parquet\n  mode: new\n", "line 13: sink.mode: .*`key`"),

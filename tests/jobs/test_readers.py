@@ -57,6 +57,7 @@ def test_any_json_value_comes_back_as_itself_or_as_its_text(tmp_path_factory, va
         ("Made:,today\nid,text\n1,a\n", ["text"], [{"id": "1", "text": "a"}]),
         ("Title,,\nid,text,\n1,a,\n", [], [{"id": "1", "text": "a"}]),
         ("sep=;\nid;text\n1;a,b\n", [], [{"id": "1", "text": "a,b"}]),
+        ('id, text\n1, "a, b"\n', ["text"], [{"id": "1", "text": "a, b"}]),
         (",text\n0,a\n", ["text"], [{"_c0": "0", "text": "a"}]),
         ('text\na; b\n""\n\nc', ["text"], [{"text": "a; b"}, {"text": None}, {"text": "c"}]),
         (
@@ -70,6 +71,12 @@ def test_the_header_is_found_and_no_row_is_taken_for_a_title(tmp_path, text, wan
     (tmp_path / "in.csv").write_text(text)
 
     assert read(tmp_path / "in.csv", wanted) == rows
+
+
+def test_json_as_python_writes_it_is_read(tmp_path):
+    (tmp_path / "in.jsonl").write_text('{"x": -Infinity, "y": "NaN"}')
+
+    assert read(tmp_path / "in.jsonl") == [{"x": float("-inf"), "y": "NaN"}]
 
 
 def test_a_pattern_of_compressed_files_is_one_table_with_pages(tmp_path):

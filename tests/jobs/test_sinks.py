@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from rowcall import ConfigError
+from rowcall import ConfigError, RowcallError
 from rowcall_jobs import open_source
 
 
@@ -132,3 +132,14 @@ def test_output_that_someone_has_edited_is_no_longer_the_jobs_to_replace(local):
 
     with pytest.raises(ConfigError, match="already exists"):
         local.run(sink="out.csv", returns="int")
+
+
+@pytest.mark.parametrize("mode", ["error", "append"])
+def test_a_file_that_someone_saves_during_the_run_is_left_alone(local, mode):
+    local.numbered(1)
+    local.llm.reply = lambda call: local.put("out.csv", "mine").name
+
+    with pytest.raises(RowcallError, match="changed while the job ran"):
+        local.run(sink={"path": "out.csv", "mode": mode})
+
+    assert (local.folder / "out.csv").read_text() == "mine"

@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from importlib import import_module
 
 from rowcall_connectors.errors import ConfigError, RowcallError
+from rowcall_jobs.cli.output import complain
 
 _COMMANDS = [
     "demo",
@@ -24,6 +25,7 @@ _COMMANDS = [
     "schema",
     "models",
     "prompts",
+    "store",
 ]
 STOPPED = 1
 WRONG_USAGE = 2
@@ -40,12 +42,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             status: int = arguments.command(arguments)
             return status
     except RowcallError as error:
-        print(f"rowcall: {error}", file=sys.stderr)
+        complain(error)
         return WRONG_USAGE if isinstance(error, ConfigError) else STOPPED
     except BrokenPipeError:
         return STOPPED
     except OSError as error:
-        print(f"rowcall: {error}", file=sys.stderr)
+        complain(error)
         return STOPPED
     except KeyboardInterrupt:
         print("rowcall: Interrupted.", file=sys.stderr)
@@ -68,9 +70,8 @@ def _parser() -> argparse.ArgumentParser:
 
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, since a progress bar swaps the stream to print above itself.
         if record.name.partition(".")[0] == "rowcall":
-            print(f"rowcall: {record.getMessage()}", file=sys.stderr)
+            complain(record.getMessage())
 
 
 @contextmanager

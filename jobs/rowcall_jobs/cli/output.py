@@ -1,5 +1,6 @@
 """How the commands print."""
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -13,6 +14,23 @@ def console(*, stderr: bool = False) -> "Console":
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
+def complain(message: object) -> None:
+    """A message may quote a server or a file, which must not get to steer the terminal."""
+    from rowcall.preview.view import printable
+
+    sys.stdout.flush()
+    print(f"rowcall: {printable(str(message))}", file=sys.stderr)
+
+
+def confirmed(what: str) -> bool:
+    """Asks before `what` is deleted."""
+    print(f"Delete {what}? This cannot be undone. [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() in ("y", "yes"):
+        return True
+    print("Nothing was deleted. --yes deletes without asking.", file=sys.stderr)
+    return False
+
+
 def print_json(value: Any) -> None:
     import msgspec
 
@@ -21,8 +39,6 @@ def print_json(value: Any) -> None:
 
 def print_record(record: dict[str, Any], as_json: bool) -> None:
     """As JSON, or as YAML without what is empty."""
-    import sys
-
     from ruamel.yaml import YAML
 
     if as_json:

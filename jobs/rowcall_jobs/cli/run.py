@@ -8,7 +8,7 @@ from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING
 
 from rowcall_connectors.errors import RowcallError
-from rowcall_jobs.cli.output import console, print_json
+from rowcall_jobs.cli.output import complain, console, print_json
 
 if TYPE_CHECKING:
     from rowcall_jobs.summary import Summary
@@ -46,8 +46,7 @@ def _run(arguments: Namespace) -> int:
     else:
         print(summary)
     if summary.reason is not None:
-        sys.stdout.flush()
-        print(f"rowcall: {summary.reason}", file=sys.stderr)
+        complain(summary.reason)
     assert summary.exit_status is not None
     return summary.exit_status
 

@@ -89,7 +89,7 @@ class SparkEngine:
     def execute(self, runs: list[Run], monitor: Monitor) -> None:
         failed = reduce(or_, (_has_failed(run.plan) for run in runs))
         rejected: list[DataFrame] = []
-        done, finished = 0, False
+        done = 0
         try:
             for chunk in self._chunks() if self._by_key else [self._rows]:
                 with _held(reduce(lambda rows, run: run.apply(rows), runs, chunk)) as held:
@@ -102,10 +102,15 @@ class SparkEngine:
                 monitor.written += kept
                 monitor.guarded_cells = self._sink.guarded_cells
                 monitor.check_error_rate(done := done + rows)
-            finished = True
-        finally:
-            if self._rejects is not None and (finished or rejected):
-                self._rejects.write(reduce(DataFrame.union, rejected or [self._empty]))
+        except Exception:  # not on Ctrl-C, when tasks are still running and must be ended first
+            if rejected:
+                self._write_rejects(rejected)
+            raise
+        self._write_rejects(rejected)
+
+    def _write_rejects(self, rejected: list[DataFrame]) -> None:
+        if self._rejects is not None:
+            self._rejects.write(reduce(lambda some, more: some.union(more), rejected, self._empty))
 
     def _new_rows(self, key: list[str]) -> DataFrame:
         """The rows whose key the sink lacks, numbered from 0 and cut loose from the sink."""

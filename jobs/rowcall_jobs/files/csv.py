@@ -74,6 +74,8 @@ class CsvReader:
         header = list(self._top[-1])
         while not header[-1].strip():
             header.pop()
+        # As in "id, text, day". Anywhere else, a leading space is part of the cell.
+        self._spaced = len(header) > 1 and all(cell == f" {cell.strip()}" for cell in header[1:])
         self.where = f"{path}, row {len(self._top)}"
         self.rows_above = self._top[:-1]
         self.schema = pa.schema((name, pa.string()) for name in column_names(header, self.where))
@@ -92,7 +94,9 @@ class CsvReader:
         size = line = 0
         with text_lines(self._path, self._options) as lines:
             line = above = self._skip_top(lines)
-            reader = csv.reader(lines, delimiter=self.delimiter, strict=True)
+            reader = csv.reader(
+                lines, delimiter=self.delimiter, skipinitialspace=self._spaced, strict=True
+            )
             try:
                 for row in reader:
                     text = "".join(row)

@@ -1,5 +1,6 @@
 """JSON Lines. A first pass finds each column's type, so a late line cannot upset it."""
 
+import json
 import logging
 from collections.abc import Iterator
 from itertools import chain
@@ -27,7 +28,7 @@ READ_OPTIONS = WRITE_OPTIONS = ("encoding",)
 _MOST_FIELDS = 1000
 _MOST_LEVELS = 20
 _log = logging.getLogger("rowcall")
-_decode = msgspec.json.Decoder(dict[str, Any]).decode
+_strictly = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class _Shape:
@@ -105,7 +106,7 @@ class JsonReader:
             for number, line in enumerate(lines, 1):
                 try:
                     rows.append(_decode(line))
-                except (msgspec.DecodeError, RecursionError) as error:
+                except (msgspec.DecodeError, ValueError, RecursionError) as error:
                     if line.strip():
                         raise DataError(
                             f"{self._path}, line {number}: {error}. Each line must be one whole "
@@ -117,6 +118,15 @@ class JsonReader:
                     rows, size = [], 0
         if rows:
             yield rows
+
+
+def _decode(line: str) -> dict[str, Any]:
+    if "NaN" not in line and "Infinity" not in line:
+        return _strictly(line)
+    # Python's own json writes these two as bare words, and only it reads them.
+    row: dict[str, Any] = json.loads(line)
+    _strictly(msgspec.json.encode(row))
+    return row
 
 
 def read(path: Path, options: Options, wanted: list[str]) -> JsonReader:

@@ -15,14 +15,16 @@ from pathlib import Path
 import msgspec
 
 from rowcall_jobs.files.source import data_files
-from rowcall_jobs.workspace import RECEIPT, folder_beside, remove
+from rowcall_jobs.workspace import BASE, RECEIPT, folder_beside, remove
 
 
 class _Receipt(msgspec.Struct):
     job: str
     part: str
     """What the names of this job's files in a folder start with."""
-    marks: list[str] = []
+    marks: list[str]
+    base: str
+    """The mark of the copy that a second attempt would append to."""
 
 
 def mark_of(files: list[Path]) -> str:
@@ -38,14 +40,15 @@ class Landing:
         self._job = job
         self._folder = folder_beside(target)
         self._old = self._folder / "old"
-        self._base = self._folder / "base" / target.name
+        self._base = self._folder / BASE / target.name
         self._receipt_file = self._folder / RECEIPT
         self._staged = self._folder / "new" / target.name
         if self._old.exists() and not target.exists():
             self._old.rename(target)  # killed between the two renames of a swap
         remove(self._old)
         self._receipt = self._own_receipt()
-        self.is_own = self._receipt is not None and self._mark(target) in self._receipt.marks
+        self._seen = self._mark(target)
+        self.is_own = self._receipt is not None and self._seen in self._receipt.marks
         """Whether the target is just as an unfinished run of this job left it."""
 
     @property
@@ -53,6 +56,11 @@ class Landing:
         """The file that this job appends to: the target, as it was before the job."""
         base = self._base if self.is_own else self._target
         return base if base.is_file() and base.stat().st_size else None
+
+    @property
+    def has_changed(self) -> bool:
+        """Whether someone else has written the target since this run last saw it."""
+        return self._mark(self._target) != self._seen
 
     def stage(self) -> tuple[Path, str]:
         """A path to write to, on the target's file system, and a name for files in a folder."""
@@ -73,6 +81,7 @@ class Landing:
                 self._base.parent.mkdir()
                 shutil.copyfile(self._target, self._base)
         self._sign()
+        self._seen = self._mark(self._staged)
         if self._target.exists() and self._target.is_dir() == self._staged.is_dir():
             shutil.copymode(self._target, self._staged)
         if self._target.exists() and (self._target.is_dir() or self._staged.is_dir()):
@@ -104,7 +113,8 @@ class Landing:
         if self._job is not None:
             # The earlier marks too: until the move, the target is still the earlier attempt.
             marks = self._receipt.marks if self._receipt and self.is_own else []
-            receipt = _Receipt(self._job, self._part, [*marks, self._mark(self._staged)])
+            marks = [*marks, self._mark(self._staged)]
+            receipt = _Receipt(self._job, self._part, marks, self._mark(self._base))
             draft = self._receipt_file.with_suffix(".draft")
             draft.write_bytes(msgspec.json.encode(receipt))
             draft.replace(self._receipt_file)
@@ -113,7 +123,9 @@ class Landing:
         if not self._receipt_file.exists():
             return None
         receipt = msgspec.json.decode(self._receipt_file.read_bytes(), type=_Receipt)
-        return receipt if receipt.job == self._job else None
+        return (
+            receipt if (receipt.job, receipt.base) == (self._job, self._mark(self._base)) else None
+        )
 
     @staticmethod
     def _mark(path: Path) -> str:

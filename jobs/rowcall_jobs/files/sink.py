@@ -89,6 +89,11 @@ class FileSink:
             guarded = self._stage(counted(), landing.base if self._appends else None)
             if self._is_folder and self._appends and self._target.is_dir():
                 landing.add()
+            elif self._sink.mode != "overwrite" and landing.has_changed:
+                raise SinkError(
+                    f"{self._sink} was changed while the job ran, so it is left as it is. The "
+                    "answers are kept: run the job again."
+                )
             else:
                 landing.replace(keep_base=self._sink.mode == "append")
         except (OSError, pa.ArrowException) as error:
