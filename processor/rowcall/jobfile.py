@@ -48,13 +48,17 @@ _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.cons
 
 
 class JobFile:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], text: str | None = None, *, expand: bool = True
+    ) -> None:
+        """`text` stands in for what the file holds. Without `expand`, `${NAME}` stays as it is."""
         self.path = Path(path)
+        self._expand = expand
         self.folder = self.path.absolute().parent
         yaml = YAML(typ="safe", pure=True)
         yaml.Constructor = _Constructor
         try:
-            self._root: Node | None = yaml.compose(self._read())
+            self._root: Node | None = yaml.compose(self._read() if text is None else text)
             self._values = self._root and yaml.constructor.construct_document(self._root)
         except MarkedYAMLError as error:
             raise self._syntax_error(error) from None
@@ -115,7 +119,7 @@ class JobFile:
             return {key: self._expanded(each, (*where, key)) for key, each in value.items()}
         if isinstance(value, list):
             return [self._expanded(each, (*where, index)) for index, each in enumerate(value)]
-        if isinstance(value, str) and where[-1] not in _NEVER_EXPANDED:
+        if self._expand and isinstance(value, str) and where[-1] not in _NEVER_EXPANDED:
             return _VARIABLE.sub(lambda found: _variable(found, where), value)
         return value
 

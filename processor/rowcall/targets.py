@@ -9,11 +9,17 @@ from rowcall.engine.http import HttpChannel
 from rowcall.engine.transport import Channel
 from rowcall_connectors.access import access_to, load_callable
 from rowcall_connectors.dialects import SERVING_PROVIDER
-from rowcall_connectors.endpoints import Endpoint, Function, Gateway, Serving
+from rowcall_connectors.endpoints import Endpoint, Function, Gateway, HttpEndpoint, Serving
 from rowcall_connectors.fingerprint import LiveFingerprint, of_source
 from rowcall_connectors.function import FunctionTarget, parameters_of
 from rowcall_connectors.params import Params
-from rowcall_connectors.probe import OpenAIServer, Route, find_openai_server, find_route
+from rowcall_connectors.probe import (
+    OpenAIServer,
+    Route,
+    find_openai_server,
+    find_route,
+    list_routes,
+)
 from rowcall_connectors.serving.find import find_served
 from rowcall_connectors.serving.prompts import for_gateway
 from rowcall_connectors.serving.scoring import SERVER_TIMEOUT_S, ScoringServer
@@ -34,8 +40,7 @@ def reach(
 
     if isinstance(endpoint, Function):
         return _load(endpoint)
-    credentials = () if registry is None else registry.credentials_for(endpoint.url)
-    channel = HttpChannel(access_to(endpoint, *credentials))
+    channel = _channel(endpoint, registry)
     if isinstance(endpoint, Serving):
         model = find_served(endpoint, channel.fetch, signature(), version.name if version else None)
         if isinstance(model, ScoringServer) and not model.on_mlserver:
@@ -49,6 +54,16 @@ def reach(
     wanted = params.wanted()
     particular = params.samples or "num_beams" in wanted or "repetition_penalty" in wanted
     return find_openai_server(endpoint, channel.fetch, look_closely=particular), channel
+
+
+def routes_beside(endpoint: Gateway, registry: "Registry | None") -> list[str]:
+    """The names of all the routes of this endpoint's gateway."""
+    return list_routes(endpoint, _channel(endpoint, registry).fetch)
+
+
+def _channel(endpoint: HttpEndpoint, registry: "Registry | None") -> HttpChannel:
+    credentials = () if registry is None else registry.credentials_for(endpoint.url)
+    return HttpChannel(access_to(endpoint, *credentials))
 
 
 def _load(endpoint: Function) -> tuple[FunctionTarget, FunctionChannel]:
