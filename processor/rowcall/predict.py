@@ -23,15 +23,18 @@ class Predictor:
             spec.replace(inputs={}, when=None, key=[], details=False, output=unused_name)
         )
         self._private = private
-        self._listed = list(spec.inputs)
+        # Where nothing else names a model's inputs, `inputs` gives their names and their order.
+        # A list of several stays no list, since that would match them by position.
+        lone = isinstance(spec.inputs, list) and len(spec.inputs) == 1
+        self._listed = spec.inputs if lone else {name: name for name in spec.inputs}
 
     def predict(self, inputs: dict[str, Any]) -> Any:
         from rowcall.adapters.pandas import to_array
 
         row = pa.table({name: to_array([value], name) for name, value in inputs.items()})
-        # Where nothing else names a model's inputs, `inputs` gives their names and their order.
-        listed = self._listed if inputs.keys() >= set(self._listed) else []
-        resolved = self._resolved.with_inputs({name: name for name in listed})
+        resolved = self._resolved
+        if self._listed and inputs.keys() >= set(self._listed):
+            resolved = resolved.with_inputs(self._listed)
         plan = make_plan(resolved, adapt(row), self._private)
         columns = [row.column(column.position).chunk(0) for column in plan.columns]
         rows = plan.rows(columns, pa.array([uuid.uuid4().hex]) if plan.task.samples else None)

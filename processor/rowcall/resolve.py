@@ -49,7 +49,7 @@ class Resolved:
             check_answer(target, registry, version, linked.example_answer)
         return target, channel
 
-    def with_inputs(self, inputs: dict[str, str]) -> "Resolved":
+    def with_inputs(self, inputs: dict[str, str] | list[str]) -> "Resolved":
         """The same version and endpoint, with neither asked again."""
         changed = replace(self, spec=self.spec.replace(inputs=inputs))
         changed.__dict__["reached"] = self.reached

@@ -145,11 +145,11 @@ def save_iris(path, strength=1.0):
     return model
 
 
-def save_generator(path, **settings):
+def save_generator(path, generator=None, **settings):
     """A real text-generation pipeline. Its weights stay in the Hugging Face cache."""
     from transformers import pipeline
 
-    generator = pipeline("text-generation", SMALL_LLM, dtype="float32")
+    generator = generator or pipeline("text-generation", SMALL_LLM, dtype="float32")
     mlflow.transformers.save_model(
         generator, path, save_pretrained=False, pip_requirements=[], **settings
     )

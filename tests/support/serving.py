@@ -131,7 +131,10 @@ def _other_models(folder):
     frame = [tensor("id", "INT64"), tensor("tags", "BYTES", content_type="pd_json")]
     sklearn = "mlserver_sklearn.SKLearnModel"
     return [
-        *(model(name, sklearn, folder / f"{name}.joblib") for name in ("sklearn", "pca", "by-name")),
+        *(
+            model(name, sklearn, folder / f"{name}.joblib")
+            for name in ("sklearn", "pca", "by-name")
+        ),
         model("xgboost", "mlserver_xgboost.XGBoostModel", folder / "xgboost.json"),
         model("lightgbm", "mlserver_lightgbm.LightGBMModel", folder / "lightgbm.bst"),
         model("catboost", "mlserver_catboost.CatboostModel", folder / "catboost.cbm"),

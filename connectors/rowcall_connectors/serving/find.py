@@ -70,6 +70,11 @@ def _scoring_server(
         # A server that reads Parquet complains about this file; any other, about its type.
         answer = fetch(Request(url, b"", PARQUET))
         takes_parquet = answer.status == 400 and b"Parquet" in answer.body
+    if release >= (2,) and signature.params is None and not on_mlserver:
+        # Without a registry, only its complaint tells that a model wants its rows as `inputs`.
+        answer = fetch(Request(url, b"{}"))
+        if answer.status == 400 and b"type hint" in answer.body:
+            signature = Signature((Field(None, ANY, required=False),), from_type_hint=True)
     keeps_nulls = release >= _KEEPS_NULL_BOOLEANS
     return ScoringServer(url, signature, takes_parquet, keeps_nulls, on_mlserver, endpoint.outputs)
 
@@ -213,7 +218,9 @@ def _route_for_mlflow(model: V2Model, endpoint: Serving, fetch: Fetch, *, alone:
         for each in signature.outputs
     ) or any(each.name == "messages" for each in signature.inputs)
     at_risk = any(each.name is None or not is_number(each.item) for each in signature.outputs)
-    preferred = at_risk and not (endpoint.protocol or endpoint.outputs or endpoint.content_type)
+    takes_class = signature.from_type_hint and types.is_struct(signature.inputs[0].item)
+    chosen = endpoint.protocol or endpoint.outputs or endpoint.content_type
+    preferred = at_risk and not chosen and not takes_class
     if alone and (impossible or preferred or endpoint.protocol == "mlflow"):
         in_columns = model.content_type == "pd"
         inputs = tuple(
@@ -233,4 +240,9 @@ def _route_for_mlflow(model: V2Model, endpoint: Serving, fetch: Fetch, *, alone:
             f"MLServer's V2 route cannot encode what {model.serves!r} returns (a list of objects "
             f"or numbers, or a time). {shared}, or have it return a DataFrame without times."
         )
+    if takes_class:  # MLflow makes each row of the data frame an instance
+        members = (
+            Field(each.name, each.type, not each.nullable) for each in signature.inputs[0].item
+        )
+        return replace(model, signature=replace(signature, inputs=tuple(members)))
     return model

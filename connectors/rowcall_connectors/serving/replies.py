@@ -11,6 +11,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from rowcall_connectors.serving.casts import is_list
+from rowcall_connectors.serving.signature import ANY
 from rowcall_connectors.status import failure_of, message_of
 from rowcall_connectors.wire import Failure, Response
 
@@ -47,17 +48,17 @@ def by_row(columns: dict[str, Sequence[Any]], sent: int) -> Sequence[Any]:
 def fitted(values: Sequence[Any], wanted: pa.DataType | None, name: str | None) -> Sequence[Any]:
     """Takes off or adds the wrapping that pandas and NumPy decide, and the signature does not.
 
-    `name` is that of the model's only output.
+    `name` is that of the model's only output. `wanted` is ANY if the values are to stay whole.
     """
     first = next((value for value in values if value is not None), None)
     members = [field.name for field in wanted] if wanted and types.is_struct(wanted) else []
     try:
         if isinstance(first, dict) and len(first) == 1:
             [key] = first
-            holds_objects = bool(members) or (wanted is not None and types.is_map(wanted))
+            holds_objects = bool(members) or wanted == ANY or (wanted and types.is_map(wanted))
             if key not in members and (key == name or not holds_objects):
                 return _only_values(values, key)
-        elif isinstance(first, list) and wanted is not None and not is_list(wanted):
+        elif isinstance(first, list) and wanted not in (None, ANY) and not is_list(wanted):
             if len(first) == len(members):
                 return [dict(zip(members, row, strict=True)) for row in values]
             if len(first) == 1 and not types.is_map(wanted):

@@ -96,7 +96,11 @@ class ScoringConnector:
         self._server = server
         self._fields = fields
         self._params = {"params": params} if params else {}
-        self._output = output
+        signature = server.signature
+        self._gives_objects = signature.from_type_hint or any(
+            each.name is None and each.item == ANY for each in signature.outputs
+        )
+        self._output = output or (ANY if self._gives_objects else None)
         names = server.outputs or [field.name for field in server.signature.outputs]
         self._only_output = names[0] if len(names) == 1 else None
         self.max_bytes = _MOST_PARQUET_BYTES if server.takes_parquet else MOST_JSON_BYTES
@@ -143,7 +147,12 @@ class ScoringConnector:
         return Reply(fitted(values, self._output, self._only_output))
 
     def type_of(self, response: Response, reply: Reply) -> pa.DataType:
-        return pa.array(reply.values).type
+        kind = pa.array(reply.values).type
+        members = {member.type for member in kind} if types.is_struct(kind) else set()
+        # Other rows may have other keys, which only a map keeps.
+        if self._gives_objects and len(members) == 1:
+            return pa.map_(pa.string(), members.pop())
+        return kind
 
     def _takes_null(self, field: Field, kind: pa.DataType) -> bool:
         server = self._server

@@ -1,7 +1,8 @@
 """A model that was found behind a serving URL."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -10,7 +11,7 @@ from rowcall_connectors.chat import Generation
 from rowcall_connectors.serving.find import Served
 from rowcall_connectors.serving.prompts import prompt_connector
 from rowcall_connectors.serving.signature import Field
-from rowcall_connectors.serving.trial import output_type_by_trial
+from rowcall_connectors.serving.trial import made_up_rows, output_type_by_trial
 from rowcall_connectors.wire import Connector, Fetch
 
 
@@ -32,11 +33,17 @@ class ServingTarget:
         return prompt_connector(self.model, generation)
 
     def output_type(
-        self, fields: Sequence[Field], schema: pa.Schema, params: dict[str, Any]
+        self,
+        fields: Sequence[Field],
+        schema: pa.Schema,
+        params: dict[str, Any],
+        real_rows: Iterable[pa.RecordBatch],
     ) -> pa.DataType:
-        """As declared, or else as one trial call shows it."""
+        """As declared, or else as a trial shows it. Real rows may be dear to read, so come last."""
         if (declared := self.model.output_type()) is not None:
             return declared
         if (key := str(schema)) not in self._tried:
-            self._tried[key] = output_type_by_trial(self.model, self.fetch, fields, schema, params)
+            attempts = chain([made_up_rows(fields, schema)], real_rows)
+            found = output_type_by_trial(self.model, self.fetch, fields, attempts, params)
+            self._tried[key] = found
         return self._tried[key]

@@ -2,7 +2,7 @@
 
 import math
 from base64 import b64decode
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -29,32 +29,32 @@ def output_type_by_trial(
     target: Served,
     fetch: Fetch,
     fields: Sequence[Field],
-    schema: pa.Schema,
+    attempts: Iterable[pa.RecordBatch],
     params: dict[str, Any],
 ) -> pa.DataType:
-    """The rows are made up, since reading one of a lazy frame could cost more than the call."""
-    values = [
-        _made_up(column.type, field.shape or ())
-        for field, column in zip(fields, schema, strict=True)
-    ]
-    # Two, since a model may drop the dimension of a single row.
-    count = min(2, target.max_rows)
-    rows = pa.record_batch([[value] * count for value in values], schema=schema)
-    outcome = _ask(target, fetch, fields, rows, params)
-    if isinstance(outcome, Failure):
-        if outcome.kind == "fatal":
-            raise ConfigError(outcome.message)
-        cause = f"a trial call with made-up rows failed. {outcome.message}"
-    elif len(outcome[0].values) != len(rows):
-        cause = f"{len(rows)} trial rows were sent but {len(outcome[0].values)} results came back."
-    elif not is_known(outcome[1]):
-        cause = "a trial call did not show it."
-    else:
-        return outcome[1]
+    for rows in attempts:
+        rows = rows[: target.max_rows]
+        outcome = _ask(target, fetch, fields, rows, params)
+        if isinstance(outcome, Failure):
+            if outcome.kind == "fatal":
+                raise ConfigError(outcome.message)
+            cause = f"a trial call failed. {outcome.message.rstrip('.')}"
+        elif (count := len(outcome[0].values)) != len(rows):
+            cause = f"{len(rows)} trial rows were sent but {count} results came back"
+        elif not is_known(outcome[1]):
+            cause = "a trial call did not show it"
+        else:
+            return outcome[1]
     raise ConfigError(
-        f"Nothing declares the type of the model's output, and {cause} Check `inputs`, and "
+        f"Nothing declares the type of the model's output, and {cause}. Check `inputs`, and "
         "state the type with `returns`."
     )
+
+
+def made_up_rows(fields: Sequence[Field], schema: pa.Schema) -> pa.RecordBatch:
+    """Two, since a model may drop the dimension of a single row."""
+    pairs = zip(fields, schema.types, strict=True)
+    return pa.record_batch([[_made_up(kind, each.shape or ())] * 2 for each, kind in pairs], schema)
 
 
 def _made_up(kind: pa.DataType, shape: tuple[int, ...] = ()) -> Any:

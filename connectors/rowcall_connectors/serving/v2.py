@@ -150,7 +150,7 @@ class V2Connector:
             return Failure("fatal", str(error))
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
             return Failure("garbled", "The reply is not JSON with well-formed V2 outputs.")
-        if len(columns) > 1:
+        if len(columns) > 1 or self._member(tensors[0].name) is not None:
             return Reply(by_row(columns, len(rows)), served_model=served)
         [values] = columns.values()
         if self._output is not None:
@@ -194,11 +194,14 @@ class V2Connector:
             f"endpoint.outputs: the model gives no output {lacking!r}. {hint(lacking, tensors)}"
         )
 
-    def _wanted(self, name: str, outputs: int) -> pa.DataType | None:
+    def _member(self, name: str) -> pa.DataType | None:
         output = self._output
         if output is not None and types.is_struct(output) and output.get_field_index(name) >= 0:
             return output.field(name).type
-        return output if outputs == 1 else None
+        return None
+
+    def _wanted(self, name: str, outputs: int) -> pa.DataType | None:
+        return self._member(name) or (self._output if outputs == 1 else None)
 
 
 def _constant(name: str, value: Any) -> dict[str, Any]:

@@ -12,6 +12,9 @@ _CAUTIOUS_ROWS = 4
 _TARGET_S = 4.0
 # An endpoint that is slow whatever the size still gets batches that grow.
 _TARGET_IN_QUICKEST_CALLS = 3
+# More calls go out only once batches can grow no further. Otherwise a window that opens would
+# shrink the batches, see no rise in latency, and end with thousands of calls of one row.
+_USUAL_CALLS = 12
 _MOST_GROWTH = 32
 _CEILING_RECOVERY = 1.02
 
@@ -21,37 +24,41 @@ class BatchSize:
         self._max_rows = max_rows
         self._max_bytes = max_bytes
         self._timeout_s = timeout_s
+        self._cautious = cautious
         self._ceiling = float(max_rows)
+        self._rows_in_max_bytes = max_rows
         self._recent: deque[tuple[int, float]] = deque()
         """The rows of each recent answer, and the time since the one before it, less idle time."""
         self._answered_at = 0.0
         self._quickest_s = timeout_s
-        self._cautious = cautious
         self.rows = min(max_rows, _CAUTIOUS_ROWS if cautious else _FIRST_ROWS)
+        self.most_calls = float("inf")
 
     def rows_of(self, row_bytes: int) -> int:
         """The size of the next call."""
-        rows = self.rows
+        self._rows_in_max_bytes = self._max_bytes // (row_bytes or 1) or 1
+        rows = min(self.rows, self._rows_in_max_bytes)
         if self._cautious and not self._recent:
             self.rows = 1
-        return 1 if rows == 1 else max(1, min(rows, self._max_bytes // max(1, row_bytes)))
+        return rows
 
-    def answered(self, rows: int, started: float, now: float, calls_at_once: int) -> None:
+    def answered(self, rows: int, started: float, now: float, window: int) -> None:
+        calls = min(window, self.most_calls)
         self._recent.append((rows, now - max(started, self._answered_at)))
         self._answered_at = now
-        while len(self._recent) > calls_at_once:
+        while len(self._recent) > calls:
             self._recent.popleft()
         sizes, gaps = zip(*self._recent, strict=True)
         self._quickest_s = min(self._quickest_s, now - started)
         target_s = max(_TARGET_S, _TARGET_IN_QUICKEST_CALLS * self._quickest_s)
         # Answers can come in a burst, but never faster than the call itself took.
         rate = sum(sizes) / max(sum(gaps), now - started, 1e-6)
-        fitting = rate * min(target_s, self._timeout_s / 4) / calls_at_once
-        if now - started < min(_TARGET_S, _TARGET_IN_QUICKEST_CALLS * self._quickest_s):
-            # The rate lags behind a window that is opening, and nothing here was waiting.
-            fitting = max(fitting, min(rows, self.rows))
+        share = rate * min(target_s, self._timeout_s / 4)
         self._ceiling = min(self._max_rows, self._ceiling * _CEILING_RECOVERY + 1)
+        largest = min(self._ceiling, self._rows_in_max_bytes)
+        fitting = share / min(window, _USUAL_CALLS)
         self.rows = max(1, round(min(fitting, _MOST_GROWTH * max(sizes), self._ceiling)))
+        self.most_calls = max(_USUAL_CALLS, share / largest)
 
     def too_large(self, rows: int) -> None:
         self._ceiling = min(self._ceiling, rows / 2)

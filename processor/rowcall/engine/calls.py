@@ -99,6 +99,8 @@ class Calls:
 
     def send_what_may_go(self) -> None:
         while (self._again or self._halves or self._unsent) and not self.paused:
+            if self._window.in_flight >= self._size.most_calls:
+                return
             now = monotonic()
             wait_s = self._window.wait_s(now)
             if not wait_s and not self._again:

@@ -1,12 +1,13 @@
 """A model that takes columns rather than a prompt. Served ones stay columnar from end to end."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from rowcall.columns import Column
+from rowcall.columns import Column, find_column
+from rowcall.preview.selection import Selection
 from rowcall.returns import parse_returns, returns_of
 from rowcall.spec import Spec
 from rowcall.tasks.features import with_nulls_handled, without
@@ -15,13 +16,17 @@ from rowcall.tasks.slots import Slot, arrange
 from rowcall.tasks.task import Task
 from rowcall_connectors.errors import ConfigError
 from rowcall_connectors.function import FunctionTarget
+from rowcall_connectors.serving.scoring import ScoringConnector
 from rowcall_connectors.serving.target import ServingTarget
+from rowcall_connectors.serving.v2 import V2Connector
 from rowcall_connectors.wire import Connector, Failure, Reply
 
 if TYPE_CHECKING:
     from rowcall.adapters.frame import Frame
     from rowcall.resolve import Resolved
     from rowcall.store.answers import Answer
+
+_ROWS_READ_FOR_A_TRIAL = 20
 
 
 def plan_task(resolved: "Resolved", frame: "Frame") -> tuple[dict[str, Column], Task]:
@@ -35,7 +40,7 @@ def plan_task(resolved: "Resolved", frame: "Frame") -> tuple[dict[str, Column], 
     if not isinstance(target, ServingTarget):
         raise ConfigError("type: ml needs an endpoint of the kind serving or function.")
     inputs, slots = arrange(target.model, spec.inputs, frame)
-    return inputs, ScoringTask(spec, target, inputs, slots, frame.time_zone)
+    return inputs, ScoringTask(spec, target, inputs, slots, frame)
 
 
 class ScoringTask:
@@ -48,10 +53,10 @@ class ScoringTask:
         target: ServingTarget,
         inputs: dict[str, Column],
         slots: list[Slot],
-        time_zone: str | None,
+        frame: "Frame",
     ) -> None:
         self._slots = slots
-        self._time_zone = time_zone
+        self._time_zone = frame.time_zone
         self._nulls = spec.nulls
         # Casting no rows refuses a type that can never fit, and shows what will be sent.
         empty = pa.record_batch({name: pa.nulls(0, each.type) for name, each in inputs.items()})
@@ -61,8 +66,11 @@ class ScoringTask:
         if spec.returns is not None:
             self._returns = parse_returns(spec.returns)
         else:
+            checker = target.model.connector(fields, schema, params, None)
+            first = (self._sendable(rows, checker)[0] for rows in _first_rows(spec, inputs, frame))
             try:
-                self._returns = returns_of(target.output_type(fields, schema, params))
+                found = target.output_type(fields, schema, params, (r[:2] for r in first if len(r)))
+                self._returns = returns_of(found)
             except ValueError as error:
                 raise ConfigError(str(error)) from None
         self.output_type = self._returns.arrow_type
@@ -77,10 +85,7 @@ class ScoringTask:
         self.identity = ["ml", params, sent, str(self.output_type)]
 
     def prepare(self, inputs: pa.RecordBatch) -> tuple[Any, dict[int, Failure]]:
-        inputs, skipped = with_nulls_handled(inputs, self._nulls)
-        rows, unfit = self._filled(inputs)
-        held_back = self._scorer.uncarried(rows) | unfit | skipped
-        rows = without(rows, held_back)
+        rows, held_back = self._sendable(inputs, self._scorer)
         if self.stores:
             return list(zip(*(each.to_pylist() for each in rows.columns), strict=True)), held_back
         return rows, held_back
@@ -95,6 +100,14 @@ class ScoringTask:
             for row, why in faults.items()
         }
 
+    def _sendable(
+        self, inputs: pa.RecordBatch, scorer: ScoringConnector | V2Connector
+    ) -> tuple[pa.RecordBatch, dict[int, Failure]]:
+        inputs, skipped = with_nulls_handled(inputs, self._nulls)
+        rows, unfit = self._filled(inputs)
+        held_back = scorer.uncarried(rows) | unfit | skipped
+        return without(rows, held_back), held_back
+
     def _filled(self, inputs: pa.RecordBatch) -> tuple[pa.RecordBatch, dict[int, Failure]]:
         columns = {}
         failures: dict[int, Failure] = {}
@@ -102,6 +115,17 @@ class ScoringTask:
             columns[slot.label], faults = slot.fill(inputs, self._time_zone)
             failures |= {row: Failure("rejected", why) for row, why in faults.items()}
         return pa.record_batch(columns), failures
+
+
+def _first_rows(spec: Spec, inputs: dict[str, Column], frame: "Frame") -> Iterator[pa.RecordBatch]:
+    try:
+        picked = frame.pick(Selection(top=_ROWS_READ_FOR_A_TRIAL), [])
+    except ConfigError:
+        return  # a stream cannot be looked at
+    rows = pa.record_batch({name: picked.values(column) for name, column in inputs.items()})
+    if spec.when is not None:
+        rows = rows.filter(picked.values(find_column(frame, spec.when, "when")).cast(pa.bool_()))
+    yield rows
 
 
 @dataclass

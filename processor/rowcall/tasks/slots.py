@@ -107,6 +107,8 @@ def _joins(field: Field, inputs: dict[str, Column], *, is_named: bool) -> bool:
     if len(inputs) == 1:
         if is_list(kind):
             return field.shape is not None and fixed == 1 and not types.is_nested(first)
+        if kind == ANY and field.name is None:
+            return is_named and not (types.is_struct(first) or types.is_map(first))
         if not types.is_nested(kind) or field.name in inputs:
             return False
         # Text may be the whole value as JSON, unless the user named it as a member.

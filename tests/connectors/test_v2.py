@@ -1,0 +1,177 @@
+"""MLServer's runtimes, each against its model's own predictions."""
+
+import datetime as dt
+import json
+import math
+import subprocess
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import rowcall
+from rowcall import ConfigError, Processor
+from tests.support.ml_models import IRIS
+from tests.support.mlserver import environment
+from tests.support.serving import CLASSIFIER, DATATYPES, messages, outcomes
+
+FEATURES = list("abcd")
+
+
+@pytest.fixture
+def expected(mlserver):
+    return json.loads((mlserver.folder / "expected.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("name", "output", "kind"),
+    [
+        ("sklearn", None, "string"),
+        ("sklearn", "predict_proba", "list<item: double>"),
+        ("pca", "transform", "list<item: double>"),
+        ("xgboost", None, "int64"),
+        ("xgboost", "predict_proba", "list<item: float>"),
+        ("lightgbm", None, "list<item: double>"),
+        ("catboost", None, "int64"),
+    ],
+)
+def test_runtimes_that_declare_nothing(mlserver, expected, name, output, kind):
+    endpoint = mlserver.endpoint(name, outputs=[output] if output else [])
+    column = Processor(endpoint=endpoint, inputs=FEATURES)(pa.table(expected["data"]))["output"]
+    assert str(column.type) == kind
+    own = expected[f"{name} {output or 'predict'}"]
+    if "list" in kind:
+        np.testing.assert_allclose(column.to_pylist(), own, rtol=1e-9, atol=1e-12)
+    else:
+        assert column.to_pylist() == own
+
+
+def test_several_outputs_make_a_struct(frames, mlserver, expected):
+    endpoint = mlserver.endpoint("sklearn", outputs=["predict", "predict_proba"])
+    rows = frames.answer(Processor(endpoint=endpoint, inputs=FEATURES), expected["data"])
+    assert [row["output"]["predict"] for row in rows] == expected["sklearn predict"]
+    probabilities = [row["output"]["predict_proba"] for row in rows]
+    np.testing.assert_allclose(probabilities, expected["sklearn predict_proba"])
+
+
+def test_features_may_be_an_array_or_text(mlserver, expected):
+    data, own = expected["data"], expected["sklearn predict"]
+    vectors = {"v": np.column_stack([data[name] for name in FEATURES]).tolist()}
+    assert outcomes(Processor(endpoint=mlserver.endpoint("sklearn"), inputs=["v"]), vectors) == own
+    texts = {name: list(map(str, data[name])) for name in FEATURES}
+    as_numbers = mlserver.endpoint("sklearn", content_type="np")
+    assert outcomes(Processor(endpoint=as_numbers, inputs=FEATURES), texts) == own
+
+
+def test_mixed_columns_go_as_a_data_frame(mlserver, expected):
+    processor = Processor(endpoint=mlserver.endpoint("by-name"), inputs=["city", "a"])
+    np.testing.assert_allclose(outcomes(processor, expected["data"]), expected["by-name predict"])
+    # The encoder refuses a made-up city, and no real row may be sent to show the type.
+    with pytest.raises(ConfigError, match=r"a trial call failed.*state the type with `returns`"):
+        outcomes(processor.replace(when="go"), expected["data"] | {"go": [False] * 150})
+
+
+def test_every_numeric_datatype_carries_its_extremes(mlserver):
+    columns = {"bool": [True, False], "fp16": [65504.0, 0.5], "fp32": [2.0**127, 0.5]}
+    columns["fp64"] = [1.7e308, 5e-324]
+    for name in map(str.lower, DATATYPES[4:]):
+        columns[name] = pa.array([np.iinfo(name).max, np.iinfo(name).min], name)
+    processor = Processor(endpoint=mlserver.endpoint("numbers"))
+    table = pa.table(columns)
+    assert outcomes(processor, table) == table.to_pylist()
+    for name, values, kinds in [
+        ("bool", [None, True], ["null_input"]),
+        ("int8", [128, None], ["rejected", "null_input"]),
+        ("fp16", [1e5, 1.0], ["rejected"]),
+        ("fp64", [math.inf, None], ["rejected"]),
+    ]:
+        found = outcomes(processor, columns | {name: values})
+        assert [row for row in found if isinstance(row, str)] == kinds
+    assert found[1]["fp64"] is None
+
+
+def test_content_types(mlserver):
+    moment = dt.datetime(2026, 3, 4, 5, 6, 7, 890123)
+    row = {"str": "Zürich 東京 🙂", "base64": b"\x00\xff\x80", "datetime": moment}
+    assert Processor(endpoint=mlserver.endpoint("texts")).predict(**row) == row
+    for content_type, value in row.items():
+        endpoint = mlserver.endpoint("anything", content_type=content_type)
+        assert Processor(endpoint=endpoint, inputs=["x"]).predict(x=value) == value
+    rows = [{"id": 9007199254740993, "tags": [{"名": 0.5}]}, {"id": 2, "tags": []}]
+    assert (
+        outcomes(Processor(endpoint=mlserver.endpoint("frame")), pa.Table.from_pylist(rows)) == rows
+    )
+
+
+def test_versions(mlserver):
+    def total(endpoint):
+        processor = Processor(endpoint=endpoint, inputs=["a", "b"], details=True)
+        [row] = processor(pa.table({"a": [1], "b": [2]})).to_pylist()
+        return row["output"], row["output_details"]["served_model"]
+
+    assert total(mlserver.endpoint("sum")) == (30, "sum/10")
+    assert total(mlserver.endpoint("sum", version=2)) == (6, "sum/2")
+    whole_url = f"{mlserver.url}/v2/models/sum/versions/2/infer"
+    assert total({"kind": "serving", "url": whole_url}) == (6, "sum/2")
+
+
+def test_a_500_for_one_row_fails_only_that_row(mlserver):
+    processor = Processor(endpoint=mlserver.endpoint("sum", version=2))
+    data = {"rows": [[row, 0] for row in range(100)]}
+    assert outcomes(processor, data) == ["failed" if row == 7 else 2 * row for row in range(100)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "inputs", "message"),
+    [
+        ({}, FEATURES, "say which of the server's models"),
+        ({"name": "sklern"}, FEATURES, "Did you mean 'sklearn'"),
+        ({"name": "sum", "version": "3"}, FEATURES, "serves no model 'sum/3'"),
+        ({"name": "sum"}, FEATURES, "lists 4 columns, but the model takes 2"),
+        ({"name": "sklearn"}, [], "order is never guessed"),
+        ({"name": "sklearn", "outputs": "proba"}, FEATURES, "only supports 'predict'"),
+        ({"name": "lightgbm", "outputs": "predict_proba"}, FEATURES, "gives no output"),
+        ({"name": "iris", "protocol": "mlflow"}, FEATURES, "may answer from the wrong one"),
+    ],
+)
+def test_mistakes_are_found_while_planning(mlserver, expected, settings, inputs, message):
+    with pytest.raises(ConfigError, match=message):
+        processor = Processor(endpoint=mlserver.endpoint(**settings), inputs=inputs)
+        processor.plan(pa.table(expected["data"]))
+
+
+def test_an_mlflow_model_needs_no_registry(mlserver, zoo):
+    found = outcomes(Processor(endpoint=mlserver.endpoint("iris")), IRIS.iloc[:, ::-1])
+    np.testing.assert_allclose(found, zoo.iris.predict_proba(IRIS))
+    scaled = Processor(endpoint=mlserver.endpoint("scaled"))
+    assert "'x' is infinite" in messages(scaled, {"n": [1], "x": [math.inf]})[0]
+
+
+def test_a_registered_signature_names_the_inputs_of_a_runtime_that_declares_none(
+    mlserver, zoo, expected
+):
+    zoo.register("species", saved_as="iris")
+    endpoint = mlserver.endpoint("sklearn", outputs="predict_proba")
+    info = rowcall.link("species", registry=zoo.registry, endpoint=endpoint)
+    assert (info.serves, info.example_answer) == ("sklearn", ["setosa", "versicolor", "virginica"])
+    found = outcomes(Processor(model="species", registry=zoo.registry), IRIS.iloc[:, ::-1])
+    np.testing.assert_allclose(found, expected["sklearn predict_proba"])
+
+
+def test_the_hugging_face_runtime(mlservers):
+    texts, prompt = ["I love it.", "Dull and far too long.", "Zürich is fine."], "The sky is"
+    code = f"""
+import json, transformers
+labels = transformers.pipeline("text-classification", {CLASSIFIER!r})({texts!r})
+write = transformers.pipeline("text-generation", "distilbert/distilgpt2")
+text = write({prompt!r}, max_new_tokens=5, do_sample=False, return_full_text=False)
+print(json.dumps([labels, text[0]["generated_text"]]))
+"""
+    command = ["env", "USE_TF=0", environment.PYTHON, "-c", code]
+    labels, text = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    server = mlservers["pipelines"]
+    found = outcomes(Processor(endpoint=server.endpoint("sentiment")), {"review": texts})
+    assert found == [pytest.approx(each) for each in labels]
+    params = {"max_new_tokens": 5, "temperature": 0}
+    writer = Processor(endpoint=server.endpoint("writer"), prompt="The {x} is", params=params)
+    assert writer.predict(x="sky") == text
