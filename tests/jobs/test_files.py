@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from rowcall import ConfigError
+from tests.support.fake_scorer import as_scoring_server, as_triton
 
 HARD = [
     "two\nlines",
@@ -83,6 +84,30 @@ def test_a_broken_line_is_located_before_any_call(jobs, name, text, message):
 
     assert jobs.llm.calls == []
     assert jobs.names() == [name, "job.yaml"]
+
+
+def test_text_is_cast_for_a_numeric_feature_and_passed_through_as_it_was(jobs):
+    jobs.put("in.csv", "x;note\n00123;a\n3,14;b\n")
+    inputs = [{"name": "x", "datatype": "FP64", "shape": [-1]}]
+
+    jobs.run(endpoint=as_triton(jobs.llm, lambda values: values, inputs), prompt=None)
+
+    first, second = jobs.rows()
+    assert (first["x"], first["answer"], second["x"]) == ("00123", 123, "3,14")
+    assert "ambiguous" in second["answer_error"]["message"]
+
+
+def test_models_with_no_signature_are_typed_from_the_first_rows(jobs):
+    jobs.numbered(3)
+    endpoint = as_scoring_server(jobs.llm, lambda values: [len(each) / 2 for each in values])
+    chain = [
+        {"endpoint": endpoint, "inputs": [name], "output": f"of_{name}"} for name in ("id", "text")
+    ]
+
+    summary = jobs.run(job={"processor": chain})
+
+    assert (jobs.column("of_id"), jobs.column("of_text")) == ([0.5] * 3, [2.5] * 3)
+    assert [run.rows for run in summary.processors] == [3, 3]
 
 
 def test_typed_columns_pass_through_parquet(jobs):

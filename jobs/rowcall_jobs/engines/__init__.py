@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from importlib.util import find_spec
 from typing import Any, Protocol
@@ -39,11 +40,14 @@ class Engine(Protocol):
         """Evaluates each row once, and writes the sink and the rejects."""
 
 
-def plan_chain(processors: list[Processor], lazy_frame: Any) -> list[Run]:
+def plan_chain(
+    processors: list[Processor], frame: Any, with_nulls: Callable[[Any, Run], Any]
+) -> list[Run]:
+    """Planning may look at a few rows. It sees earlier outputs as nulls, so it pays for none."""
     runs = []
     for processor in processors:
-        runs.append(processor.plan(lazy_frame))
-        lazy_frame = runs[-1].result
+        runs.append(processor.plan(frame))
+        frame = with_nulls(frame, runs[-1])
     return runs
 
 

@@ -46,9 +46,9 @@ class LocalEngine:
         return nullcontext()
 
     def plan(self, processors: list[Processor]) -> list[Run]:
-        return plan_chain(processors, pa.RecordBatchReader.from_batches(self._source.schema, []))
+        return plan_chain(processors, self.sample_source(), _with_nulls)
 
-    def sample_source(self) -> Any:
+    def sample_source(self) -> ArrowSource:
         return ArrowSource(self._source.schema, self._source.batches)
 
     def prepare(self, runs: list[Run], layout: Layout, key: list[str]) -> tuple[int, int]:
@@ -150,6 +150,17 @@ class LocalEngine:
                 raise stops[0]
         if not self._sink.exists:
             self._commit([], monitor)
+
+
+def _with_nulls(source: ArrowSource, run: Run) -> ArrowSource:
+    schema = run.result.schema
+
+    def batches(_: list[str] | None) -> Stream:
+        for batch in source.batches(None):
+            nulls = [pa.nulls(len(batch), field.type) for field in run.plan.result_type]
+            yield pa.record_batch([*batch.columns, *nulls], schema=schema)
+
+    return ArrowSource(schema, batches)
 
 
 def _answered(run: Run, schema: pa.Schema, rows: Batches) -> Stream:

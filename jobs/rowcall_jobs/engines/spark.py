@@ -63,7 +63,7 @@ class SparkEngine:
             unseen = [each for each in processors if not (each.spec.store or each.spec.details)]
             self._hidden = [f"{each.spec.output}_details" for each in unseen]
             processors = [p.replace(details=True) if p in unseen else p for p in processors]
-        return plan_chain(processors, self._source)
+        return plan_chain(processors, self._source, _with_nulls)
 
     def sample_source(self) -> DataFrame:
         return self._source
@@ -155,6 +155,11 @@ class SparkEngine:
             now = time.monotonic()
             seconds = max(_SHORTEST_CHUNK_S, chunk_seconds(now - started))
             start, size = end, max(1, int((end - start) * seconds / (now - began)))
+
+
+def _with_nulls(rows: DataFrame, run: Run) -> DataFrame:
+    new = run.result.schema.fields[len(rows.columns) :]
+    return rows.select("*", *(sql.lit(None).cast(each.dataType).alias(each.name) for each in new))
 
 
 def _check_keys(keys: DataFrame) -> None:
