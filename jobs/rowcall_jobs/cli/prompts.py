@@ -1,6 +1,5 @@
 """List the bundled and saved prompts, show one, save one, or delete one."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,7 @@ from rowcall_jobs.cli.flags import (
     add_returns_flags,
     flagged_returns,
 )
-from rowcall_jobs.cli.output import print_json, print_record
+from rowcall_jobs.cli.output import confirmed, print_json, print_record
 
 if TYPE_CHECKING:
     from rowcall.prompts import SavedPrompt
@@ -106,11 +105,8 @@ def _delete(arguments: Namespace) -> int:
     # Pinned first, or an alias could move between the question and the answer.
     uri = prompts.to_delete(arguments.name, arguments.registry)
     what = uri if uri.count("/") == 2 else f"every version of {uri}"
-    if not arguments.yes:
-        print(f"Delete {what}? This cannot be undone. [y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            print("Nothing was deleted. --yes deletes without asking.", file=sys.stderr)
-            return STOPPED
+    if not (arguments.yes or confirmed(what)):
+        return STOPPED
     prompts.delete(uri, arguments.registry)
     if arguments.json:
         print_json({"deleted": uri})

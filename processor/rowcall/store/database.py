@@ -46,12 +46,18 @@ class Database:
         location: Location,
         patience_s: float = 0,
         on_trouble: Callable[[], None] | None = None,
+        *,
+        create: bool = True,
     ) -> None:
         self._patience_s = patience_s
         self._on_trouble = on_trouble
         self._is_postgres = location.is_postgres
         self._gave_up = False
+        self._create = create
         self.shown = public_url(location.address) if self._is_postgres else str(location.path())
+        if not (create or self._is_postgres or location.path().is_file()):
+            # It may be a mistyped URL, with its password.
+            raise ConfigError(f"There is no store at {self.shown.rpartition('@')[2]}.")
         with self._explained():
             if self._is_postgres:
                 self.mark, self.now = "%s", "date_part('epoch', clock_timestamp())"
@@ -60,7 +66,7 @@ class Database:
             else:
                 self.mark, self.now = "?", "((julianday('now') - 2440587.5) * 86400)"
                 self._engine = _sqlite(location.path(), location.temporary)
-                creating = _creating_file(location.path())
+                creating = _creating_file(location.path()) if create else nullcontext()
             with creating:
                 self.patiently(self._check_format)
 
@@ -84,11 +90,22 @@ class Database:
                     self._on_trouble()
                 time.sleep(_RECONNECT_EVERY_S)
 
+    def empty(self, tables: list[sa.Table]) -> None:
+        with self.transaction() as connection:
+            for table in tables:
+                verb = "TRUNCATE" if self._is_postgres else "DELETE FROM"
+                connection.exec_driver_sql(f"{verb} {table.name}")
+        if not self._is_postgres:
+            with self.transaction() as connection:
+                connection.exec_driver_sql("VACUUM")
+
     def close(self) -> None:
         self._engine.dispose()
 
     def _check_format(self, connection: sa.Connection) -> None:
         version = _format_of(connection)
+        if version is None and not self._create:
+            raise ConfigError(f"{self.shown} holds no store of rowcall's.")
         if version is None and self._is_postgres:
             connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('rowcall'))")
             version = _format_of(connection)
