@@ -3,14 +3,28 @@ PYTHON ?= python3
 BIN := .venv/bin
 # One tested release, in place of whichever is newest. `make demo TORCH=torch` lifts the pin.
 TORCH ?= torch==2.13.0
+# MLServer takes Python 3.12 or earlier.
+MLSERVER_PYTHON ?= $(PYTHON)
 
-.PHONY: demo test lint bench java
+OLD := .venv-spark35
+# The tests whose outcome depends on Spark's version, or on how Spark is reached.
+SPARK_TESTS := tests/processor/adapters tests/processor/preview/test_picking.py \
+	-k "not pandas and not arrow] and not arrow- and not postgres"
+
+.PHONY: demo test test-connect test-spark35 lint bench bench-ml java postgres mlserver
 
 demo: java .venv/.demo-installed
 	@$(BIN)/rowcall demo $(ARGS)
 
-test: java .venv/.dev-installed
+test: java postgres .venv/.dev-installed mlserver
 	$(BIN)/pytest $(ARGS)
+	$(if $(ARGS),,$(MAKE) test-spark35 test-connect)
+
+test-spark35: java $(OLD)/.installed
+	$(OLD)/bin/pytest $(SPARK_TESTS) -W ignore::DeprecationWarning
+
+test-connect: java .venv/.dev-installed
+	$(BIN)/pytest $(SPARK_TESTS) --connect
 
 lint: .venv/.dev-installed
 	$(BIN)/ruff check .
@@ -21,11 +35,38 @@ lint: .venv/.dev-installed
 bench: java .venv/.dev-installed
 	$(BIN)/python -m benchmarks.llm $(ARGS)
 
+bench-ml: java .venv/.dev-installed mlserver
+	$(BIN)/python -m benchmarks.ml $(ARGS)
+
+mlserver: | $(BIN)/pip
+	@$(BIN)/python -m tests.support.mlserver.environment $(MLSERVER_PYTHON)
+
 # Spark looks in JAVA_HOME first. Java is run, not just found, since macOS has a stub of that name.
 java:
 	@"$${JAVA_HOME:+$$JAVA_HOME/bin/}java" -version >/dev/null 2>&1 || { \
 		echo "Spark needs Java 17 or later. Install it, then put it on PATH or set JAVA_HOME." >&2; \
 		exit 1; }
+
+# The same places as tests/support/stores.py looks in.
+postgres: | $(BIN)/pip
+	@for initdb in /usr/lib/postgresql/*/bin/initdb initdb .venv/postgres/bin/initdb; do \
+		command -v "$$initdb" >/dev/null && exit 0; done; \
+	if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
+		apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qqy postgresql; \
+	elif command -v micromamba >/dev/null; then \
+		micromamba create -qy -p "$(CURDIR)/.venv/postgres" -c conda-forge postgresql; \
+	else \
+		echo "The tests need PostgreSQL's server. Install it, and put initdb on PATH." >&2; \
+		exit 1; fi
+
+# The oldest that rowcall supports. Spark 3.5 imports distutils, which setuptools supplies.
+$(OLD)/.installed: pyproject.toml
+	@echo "Installing Spark 3.5 and pandas 2 into $(OLD)."
+	@python3.10 -m venv $(OLD) >/dev/null 2>&1 || $(PYTHON) -m venv --clear $(OLD)
+	@$(OLD)/bin/pip install --editable ".[postgres]" "pyspark==3.5.*" "pandas==2.*" setuptools \
+		aiohttp hypothesis pytest pytest-timeout >$(OLD)/install.log 2>&1 || { \
+		tail -n 20 $(OLD)/install.log >&2; exit 1; }
+	@touch $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10))' || { \

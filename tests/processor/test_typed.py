@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from rowcall import Processor, RowError
 from rowcall.returns import parse_returns
 from tests.support.fake_llm import completion, error
+from tests.support.frames import from_spark
 from tests.support.typed_values import SCALARS, TEXTS, TYPES, encode
 
 LABELS = ["positive", "negative"]
@@ -52,7 +53,7 @@ def output_of(frames, frame, arrow_type):
         values = [each.tolist() if isinstance(each, np.ndarray) else each for each in values]
         # NumPy has only NaN for a null inside an array<float>.
         return pa.array(values, arrow_type, from_pandas=True)
-    table = frame.toArrow() if frames.kind == "spark" else frame
+    table = from_spark(frame) if frames.kind == "spark" else frame
     assert table["output_error"].null_count == len(table)
     return table["output"].combine_chunks().cast(arrow_type)
 
