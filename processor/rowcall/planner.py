@@ -40,8 +40,8 @@ def make_plan(
         identity.append("stream")
     store, limits = _store(spec, private, placement), spec.limits
     if placement.on_cluster and store.per_executor:
-        limits = share_of_one_executor(spec, placement.most_executors)
-        if task.stores:
+        limits = share_of_one_executor(spec, placement.most_executors, cap_is_kept=private.of_job)
+        if task.stores and not private.of_job:
             _warn_once(private)
     format_bytes = len(msgspec.json.encode(task.identity))
     run = secrets.randbits(62)

@@ -68,6 +68,6 @@ def with_default_store(processor: "Processor", store: Path) -> "Processor":
     Unlike `store=`, it changes nothing else: a cluster and ML scoring still do without one.
     """
     copy, private = processor.replace(), PrivateStore()
-    private.on_this_machine = Location(str(store))
+    private.on_this_machine, private.of_job = Location(str(store)), True
     copy.__dict__["_private"] = private
     return copy

@@ -4,18 +4,21 @@ Starting an application is slow, so the tests share one for as long as its setti
 """
 
 import asyncio
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pandas as pd
 import psutil
 import pytest
 
-from tests.support.cluster import standalone_cluster
+from tests.support.cluster import ROOT, standalone_cluster
 from tests.support.fake_llm import completion
 from tests.support.stores import postgres_server
 
 ROWS = 800
+PRICED = {"params": {"max_new_tokens": 10}, "price": {"input": 1000, "output": 3000}}
 SPECULATING = {
     "spark.speculation": "true",
     "spark.speculation.quantile": 0.5,
@@ -106,7 +109,7 @@ def test_spend_ends_just_under_the_cap_and_goes_on_when_that_is_raised(
     driver, shared, metered, llm
 ):
     call_cost = (20 * 1000 + 10 * 3000) / 1e6
-    priced = shared | {"params": {"max_new_tokens": 10}, "price": {"input": 1000, "output": 3000}}
+    priced = shared | PRICED
     driver.transform(priced | {"limits": {"max_cost": 20, "concurrency": 24}}, ROWS, 8)
     with pytest.raises(RuntimeError, match=r"stopped at limits.max_cost \(20\)"):
         driver.collect()
@@ -184,3 +187,20 @@ def test_a_speculative_task_buys_nothing(cluster, shared, llm):
     assert attempts[0] == 1
     assert [row for rows in answers for row in rows] == first_answers()
     assert len(llm.calls) == ROWS
+
+
+def test_a_submitted_job_keeps_its_cap_with_no_store(cluster, llm):
+    llm.reply = lambda call: completion(call.prompt, usage=(120, 10))
+    pd.DataFrame({"id": range(ROWS)}).to_parquet(cluster.folder / "in.parquet")
+    processor = {"endpoint": llm.endpoint, "prompt": "row {id}", "key": "id"}
+    job = {
+        "source": {"path": "in.parquet"},
+        "processor": processor | PRICED | {"limits": {"max_cost": 30}},
+        "sink": {"path": "out", "mode": "new"},
+    }
+    (cluster.folder / "job.yaml").write_text(json.dumps(job))
+    ended = cluster.submit(ROOT / "jobs/submit.py", "job.yaml")
+    assert ended.returncode == 1
+    assert "stopped at limits.max_cost (30)" in ended.stdout + ended.stderr
+    assert 0.75 * 30 <= len(llm.calls) * (120 * 1000 + 10 * 3000) / 1e6 <= 30
+    assert sorted(pd.read_parquet(cluster.folder / "out").output) == sorted(llm.prompts)

@@ -1,6 +1,7 @@
 """A standalone master with two workers, on which only the built wheel is installed."""
 
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -25,7 +26,6 @@ from tests.support.spark_servers import (
 ROOT = Path(__file__).parents[2]
 # Two names for 127.0.0.1, since Spark never runs a speculative task on the host of the original.
 WORKERS = (HOST, "localhost")
-CORES_EACH = 2
 _STARTS_SOONER = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
 
@@ -62,7 +62,8 @@ class Driver:
 
 
 class Cluster:
-    def __init__(self, folder, stack):
+    def __init__(self, folder, stack, cores_each):
+        self._cores_each = cores_each
         self.folder, self.python = folder, _python_with_wheel(folder)
         self.env = spark_environment(self.python) | {
             "SPARK_MASTER_OPTS": "-Dspark.master.rest.enabled=false",
@@ -80,7 +81,7 @@ class Cluster:
         log = folder / "master.log"
         self.master = start(log.name, "master.Master", HOST, "--port", str(port))
         wait_until(lambda: "New state: ALIVE" in log.read_text(), log, self.master)
-        size = ["--cores", str(CORES_EACH), "--memory", "1g"]
+        size = ["--cores", str(cores_each), "--memory", "1g"]
         self.workers = [
             start(
                 f"{host}.log", "worker.Worker", host, *size, "--work-dir", folder / host, self.url
@@ -91,8 +92,8 @@ class Cluster:
 
     def settings(self, more=()):
         usual = {
-            "spark.cores.max": len(WORKERS) * CORES_EACH,
-            "spark.executor.cores": CORES_EACH,
+            "spark.cores.max": len(WORKERS) * self._cores_each,
+            "spark.executor.cores": self._cores_each,
             "spark.executor.extraJavaOptions": _STARTS_SOONER,
             "spark.scheduler.minRegisteredResourcesRatio": 1,
             "spark.scheduler.maxRegisteredResourcesWaitingTime": "120s",
@@ -102,7 +103,7 @@ class Cluster:
     def submit(self, script, *arguments):
         """Runs a script to its end."""
         self.end_application()
-        command = submit_command(self.url, self.settings(), script, *arguments)
+        command = submit_command(self.url, self.settings(), self._copy(script), *arguments)
         return subprocess.run(
             command, cwd=self.folder, env=self.env, capture_output=True, text=True
         )
@@ -124,13 +125,15 @@ class Cluster:
         # A socket's path must be short.
         with tempfile.TemporaryDirectory() as folder:
             address = os.fspath(Path(folder, "socket"))
-            # Alone in its folder, which Python puts on the path.
-            (copy := Path(folder, script.name)).write_text(script.read_text())
-            command = submit_command(self.url, self.settings(settings), copy, address)
+            command = submit_command(self.url, self.settings(settings), self._copy(script), address)
             with started(command, log, self.env) as process:
                 wait_until(Path(address).exists, log, process)
                 with Client(address) as connection:
                     yield Driver(process, connection)
+
+    def _copy(self, script):
+        """Python puts a script's folder on the path, and that must not be the checkout."""
+        return shutil.copy(script, self.folder)
 
     def executors(self):
         workers = (psutil.Process(worker.pid) for worker in self.workers)
@@ -138,6 +141,6 @@ class Cluster:
 
 
 @contextmanager
-def standalone_cluster():
+def standalone_cluster(cores_each=2):
     with tempfile.TemporaryDirectory(prefix="rowcall-cluster-") as folder, ExitStack() as stack:
-        yield Cluster(Path(folder), stack)
+        yield Cluster(Path(folder), stack, cores_each)

@@ -45,6 +45,18 @@ class Steps:
 
         return self._frame.rdd.mapPartitions(attempt).collect()
 
+    def micro_batch_ms(self, settings, batches):
+        """How long each micro-batch of ten rows takes, with this processor or with none."""
+        source = self._spark.readStream.format("rate-micro-batch")
+        rows = source.options(rowsPerBatch=10, numPartitions=1).load()
+        if settings is not None:
+            rows = rows.transform(rowcall.Processor(prompt="row {value}", **settings))
+        query = rows.writeStream.format("noop").start()
+        while len(query.recentProgress) < batches and not query.awaitTermination(1):
+            pass
+        query.stop()
+        return [each["durationMs"]["triggerExecution"] for each in query.recentProgress]
+
     def survey(self):
         """For each executor's folder: where it finds rowcall, and the stores that it holds."""
 

@@ -51,6 +51,7 @@ class Postgres:
     def start(self, *settings):
         arguments = ["-Ddata", "-h127.0.0.1", f"-p{self.port}", "-k", "", *settings]
         self._server = self._start("postgres", *arguments)
+        self.pid = self._server.pid
         while self._server.poll() is None:
             with suppress(psycopg.OperationalError), psycopg.connect(self.url()):
                 return

@@ -16,6 +16,7 @@ from rowcall.plan import Plan
 from rowcall.tally import Tally
 from rowcall_jobs.engines import plan_chain
 from rowcall_jobs.engines.chunks import chunk_seconds
+from rowcall_jobs.engines.spark_cap import caps_of
 from rowcall_jobs.engines.spark_session import explained, open_session, ship_modules
 from rowcall_jobs.engines.spark_sinks import open_sink
 from rowcall_jobs.engines.spark_source import check_text, column, is_ours, read_source
@@ -83,6 +84,9 @@ class SparkEngine:
         if key:
             rows = self._new_rows(key)
         self._sink.check_rows(rows.drop(_POSITION))
+        self._caps = caps_of([run.plan for run in runs], self._source, self._workspace.store)
+        for cap in [] if key else self._caps:
+            cap.check_all_fit(rows)
         self._rows, self._is_paying = rows, True
         return self._total, count - self._total
 
@@ -94,6 +98,8 @@ class SparkEngine:
             for chunk in self._chunks() if self._by_key else [self._rows]:
                 with _held(reduce(lambda rows, run: run.apply(rows), runs, chunk)) as held:
                     rows, failures = _count(held, failed, [run.plan for run in runs], monitor)
+                    for cap in self._caps:
+                        cap.settle(held)
                     answers = held.drop(*self._hidden)
                     if failures and self._rejects is not None:
                         rejected.append(answers.where(failed).localCheckpoint())
@@ -138,14 +144,19 @@ class SparkEngine:
         partition, start = max(each for each in self._starts if each[1] <= row)
         return int(partition << _ROW_BITS) + row - int(start)
 
+    def _between(self, start: int, end: int) -> DataFrame:
+        inside = sql.col(_POSITION).between(self._position(start), self._position(end - 1))
+        return self._rows.where(inside)
+
     def _chunks(self) -> Iterator[DataFrame]:
         started, start, size = time.monotonic(), 0, _FIRST_CHUNK_ROWS
         if not self._total and not self._has_sink:
             yield self._rows.drop(_POSITION)
         while start < self._total:
             end = min(start + size, self._total)
-            inside = sql.col(_POSITION).between(self._position(start), self._position(end - 1))
-            chunk = self._rows.where(inside)
+            for cap in self._caps:
+                end = start + cap.rows_that_fit(self._between(start, end), _POSITION, end - start)
+            chunk = self._between(start, end)
             # A run of rows lies in one partition, and would leave the rest of a cluster idle.
             cores = chunk.sparkSession.sparkContext.defaultParallelism
             tasks = max(1, min(cores, (end - start) // _ROWS_PER_TASK))

@@ -22,8 +22,9 @@ from rowcall.adapters.spark_pick import SparkPicked, matching, pick_rows
 from rowcall.adapters.spark_placement import placement_of
 from rowcall.adapters.spark_scan import scan_frame
 from rowcall.adapters.spark_types import arrow_type_of
-from rowcall.adapters.spark_udf import answers
+from rowcall.adapters.spark_udf import answers, over_rows
 from rowcall.columns import Column
+from rowcall.ledger.worst_case import worst_costs
 from rowcall.placement import Placement
 from rowcall.plan import Plan
 from rowcall.preview.selection import Selection
@@ -63,6 +64,11 @@ class SparkFrame:
         new = [sql.col(result)[field.name].alias(field.name) for field in plan.result_type]
         extended = answered.select("*", *new).drop(result)
         return extended if self._plain else extended.toDF(*self.names, *plan.result_type.names)
+
+    def with_worst_cost(self, plan: Plan, name: str) -> DataFrame:
+        data, arguments = self._by_position(), self._arguments(plan)
+        cost = over_rows(worst_costs, pa.float64(), plan, data, sql.lit(0), arguments)
+        return data.select("*", cost.alias(name))
 
     def pick(self, selection: Selection, plans: Sequence[Plan]) -> SparkPicked:
         if self._data.isStreaming:

@@ -25,6 +25,17 @@ Batch = tuple[Any, ...]
 
 def answers(plan: Plan, data: DataFrame, fence: Column, arguments: list[Column]) -> Column:
     """The plan's result for `arguments`, which are columns of `data`."""
+    return over_rows(in_task, plan.result_type, plan, data, fence, arguments)
+
+
+def over_rows(
+    work: Callable[[Plan, Iterator[Rows]], Iterator[pa.Array]],
+    result_type: pa.DataType,
+    plan: Plan,
+    data: DataFrame,
+    fence: Column,
+    arguments: list[Column],
+) -> Column:
     read: Callable[[Batch], list[pa.Array]] = list
     if not HAS_ARROW_UDF:
         arguments, read = _through_pandas(data, arguments)
@@ -32,9 +43,9 @@ def answers(plan: Plan, data: DataFrame, fence: Column, arguments: list[Column])
     def evaluate(batches: Iterator[Batch]) -> Iterator[pa.Array]:
         columns = (read(batch[1:]) for batch in batches)
         rows = (plan.rows(each, each[-1] if plan.task.samples else None) for each in columns)
-        return in_task(plan, rows)
+        return work(plan, rows)
 
-    return cast(Column, iterator_udf(evaluate, plan.result_type)(fence, *arguments))
+    return cast(Column, iterator_udf(evaluate, result_type)(fence, *arguments))
 
 
 def in_task(plan: Plan, rows: Iterable[Rows]) -> Iterator[pa.StructArray]:

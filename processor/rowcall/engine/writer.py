@@ -6,7 +6,6 @@ import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from hashlib import blake2b
 from typing import Any
 
 import sqlalchemy as sa
@@ -17,11 +16,11 @@ from rowcall.ledger.book import Ask, Grant
 from rowcall.ledger.purse import Purse
 from rowcall.plan import Plan
 from rowcall.store.answers import Answer, Answers
-from rowcall.store.books import trade
+from rowcall.store.books import budget_spent, trade, work_of
 from rowcall.store.database import Database
 from rowcall.store.runs import RunRecord, add_to_run, forget_old_rows, record_stop
 from rowcall.tally import Tally
-from rowcall_connectors.errors import BudgetSpent, EndpointError, RowcallError
+from rowcall_connectors.errors import EndpointError, RowcallError
 from rowcall_connectors.wire import Failure, Reply
 
 _COMMIT_EVERY_S = 0.025
@@ -33,7 +32,7 @@ class Writer:
         self._plan = plan
         self._stage = stage
         self._hand_over = hand_over
-        self._work_id = blake2b(plan.identity + str(plan.task.prompt_id).encode()).digest()
+        self._work_id = work_of(plan)
         self._finished: deque[Call] = deque()
         self._wake = threading.Event()
         self._closing = threading.Event()
@@ -134,12 +133,7 @@ class Writer:
         if self.purse and ask and traded:
             self.purse.receive(ask, *traded)
             if (spent := traded[0].spent_when_out) is not None:
-                self.stop(
-                    BudgetSpent(
-                        f"The run stopped at limits.max_cost ({self._plan.limits.max_cost:g}), "
-                        f"having spent {spent:.4g}. Raise the cap to go on from here."
-                    )
-                )
+                self.stop(budget_spent(self._plan.limits, spent))
 
     def _in_one_transaction(
         self,

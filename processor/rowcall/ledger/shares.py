@@ -6,10 +6,10 @@ from rowcall_connectors.errors import ConfigError
 _SHARE_A_STORE = "Set `store` to a postgresql:// URL"
 
 
-def share_of_one_executor(spec: Spec, most_executors: int | None) -> Limits:
-    """Refuses what cannot be kept."""
+def share_of_one_executor(spec: Spec, most_executors: int | None, *, cap_is_kept: bool) -> Limits:
+    """Refuses what cannot be kept. `cap_is_kept` says that the caller sees to max_cost."""
     stated = spec.limits.shared()
-    if "max_cost" in stated:
+    if stated.pop("max_cost", None) and not cap_is_kept:
         # Each executor that replaces a lost one would start from nothing spent.
         raise ConfigError(
             f"limits.max_cost needs one account for the whole cluster. {_SHARE_A_STORE}, or use "

@@ -38,6 +38,8 @@ class Location:
 class PrivateStore:
     """A processor's own store: a temporary file, made when first needed and removed with it."""
 
+    of_job = False
+    """Whether a job uses it, which evaluates each row once and can keep max_cost by itself."""
     warned = False
     """Whether the user has heard that executors do not share it."""
 
