@@ -1,5 +1,6 @@
 """One row at a time, through the same plan and engine as a whole frame."""
 
+import sys
 import uuid
 from typing import Any
 
@@ -29,6 +30,16 @@ class Predictor:
         self._listed = spec.inputs if lone else {name: name for name in spec.inputs}
 
     def predict(self, inputs: dict[str, Any]) -> Any:
+        if not _in_an_evaluation():
+            return self._answer(inputs)
+        # MLflow adds no trace of its own to a function that has spans, yet an answer that comes
+        # from the store has none.
+        with sys.modules["mlflow"].start_span("rowcall") as span:
+            span.set_inputs(inputs)
+            span.set_outputs(value := self._answer(inputs))
+            return value
+
+    def _answer(self, inputs: dict[str, Any]) -> Any:
         from rowcall.adapters.pandas import to_array
 
         row = pa.table({name: to_array([value], name) for name, value in inputs.items()})
@@ -42,3 +53,10 @@ class Predictor:
         if error is not None:
             raise RowError(error["kind"], error["message"])
         return value
+
+
+def _in_an_evaluation() -> bool:
+    """Without importing MLflow. At any other time, a span could create a tracking database."""
+    module = sys.modules.get("mlflow.pyfunc.context")
+    context = module and module.get_prediction_context()
+    return bool(context and context.is_evaluate)

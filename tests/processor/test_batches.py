@@ -64,6 +64,11 @@ def test_what_a_row_says_cannot_stop_the_run(llm):
     assert outcomes(processor, {"x": texts}) == [1, "rejected"]
 
 
+def test_the_cause_is_kept_from_behind_mlflows_listing_of_the_data(llm):
+    text = f"Failed to predict data '{'x' * 1000}'. \nError: Invalid input. Error: too cold"
+    assert messages(scorer(llm, lambda x: error(400, text)), {"x": [1]}) == ["HTTP 400: too cold"]
+
+
 def test_a_model_that_refuses_every_row_stops_the_run_early(llm):
     with pytest.raises(EndpointError, match="max_error_rate"):
         outcomes(scorer(llm, lambda x: error(400)), {"x": range(100_000)})
@@ -133,7 +138,7 @@ def test_a_tensor_with_no_batch_dimension_gets_one_row_a_call(llm):
 
 
 def simulate(*, call_s, row_s, rows, tasks, workers=1):
-    """The real window and batch size, in made-up time. Gives the longest call and the total time."""
+    """The real window and batch size, in made-up time. Gives the longest call and the total."""
     windows = [Window(timeout_s=SERVER_TIMEOUT_S, ceiling=4096) for _ in range(tasks)]
     sizes = [BatchSize(MOST_ROWS, 2**40, SERVER_TIMEOUT_S, cautious=True) for _ in range(tasks)]
     left, free_at, ends, longest = [rows] * tasks, [0.0] * workers, [], 0.0
@@ -173,12 +178,10 @@ def test_a_one_worker_server_is_neither_starved_nor_queued_near_its_limit(
     call_s, row_s, rows, tasks
 ):
     longest, total = simulate(call_s=call_s, row_s=row_s, rows=rows, tasks=tasks)
-    print(longest, total / (tasks * rows * row_s))
     assert longest < SERVER_TIMEOUT_S / 2
     assert total < 1.4 * tasks * rows * row_s
 
 
 def test_batches_grow_on_an_endpoint_that_is_slow_whatever_their_size():
     total = simulate(call_s=3, row_s=1e-6, rows=1_000_000, tasks=1, workers=8)[1]
-    print(total)
     assert total < 60 * 3

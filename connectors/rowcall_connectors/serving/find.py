@@ -52,7 +52,7 @@ def find_served(
             f"{public_url(endpoint.url)} is neither an MLflow scoring server (/ping) nor a V2 "
             "server (/v2). Check the URL, or set endpoint.protocol if a proxy hides those pages."
         )
-    if ping.status >= 500 or (ping.status != 200 and endpoint.protocol is None):
+    if ping.status in (502, 503, 504) or (ping.status != 200 and endpoint.protocol is None):
         raise EndpointError(f"{public_url(endpoint.url)} answered {failure_of(ping).message}")
     if endpoint.content_type or endpoint.version:
         raise ConfigError("endpoint: content_type and version are for V2, not a scoring server.")
@@ -121,6 +121,7 @@ def _find_v2(
         ranks={each.name: len(each.shape) for each in inputs},
         max_rows=_max_rows(endpoint.at(f"{path}/config"), fetch, server, inputs),
         has_rows=has_rows,
+        listed_outputs=tuple(each.name for each in outputs),
     )
     if on_mlserver and fetch(Request(endpoint.at("/ping"))).status == 200:
         return _route_for_mlflow(model, endpoint, fetch, alone=len(loaded) == 1)
@@ -235,7 +236,8 @@ def _route_for_mlflow(model: V2Model, endpoint: Serving, fetch: Fetch, *, alone:
     )
     if endpoint.protocol == "mlflow":
         raise ConfigError(f"{shared}, or use protocol: v2.")
-    if impossible and model.content_type == "pd":
+    # On a shared server, only the form of its metadata says that this is an MLflow model.
+    if impossible and model.content_type == "pd" and set(model.ranks.values()) == {2}:
         raise ConfigError(
             f"MLServer's V2 route cannot encode what {model.serves!r} returns (a list of objects "
             f"or numbers, or a time). {shared}, or have it return a DataFrame without times."

@@ -16,7 +16,7 @@ from rowcall_connectors.status import failure_of, message_of
 from rowcall_connectors.wire import Failure, Response
 
 # A scoring server prints the rows and the schema first, and the cause last.
-_BEFORE_THE_CAUSE = re.compile(r"Failed to (predict|enforce schema of) data .*\sError: ", re.DOTALL)
+_BEFORE_THE_CAUSE = re.compile(r"Failed to (predict|enforce schema of) data (.*( |\\n)Error: )?")
 
 
 def decode_json(text: bytes | str) -> Any:

@@ -39,6 +39,8 @@ class V2Model:
     max_rows: int = MOST_ROWS
     has_rows: bool = True
     """False for a model whose tensors have no batch dimension."""
+    listed_outputs: tuple[str, ...] = ()
+    """Those in the metadata."""
 
     @property
     def address(self) -> str:
@@ -107,8 +109,9 @@ class V2Connector:
         elif content_type := self._request_content_type(schema):
             params = params | {"content_type": content_type}
         self._envelope: dict[str, Any] = {"parameters": params} if params else {}
-        if model.outputs:
-            self._envelope["outputs"] = [{"name": name} for name in model.outputs]
+        # Unasked, some runtimes give only the first of the outputs that they list.
+        if asked := model.outputs or (model.listed_outputs[1:] and model.listed_outputs):
+            self._envelope["outputs"] = [{"name": name} for name in asked]
 
     def uncarried(self, rows: pa.RecordBatch) -> dict[int, Failure]:
         failures: dict[int, Failure] = {}
