@@ -1,17 +1,16 @@
 """HTTP through libcurl, for paid calls and for the free checks made while planning."""
 
-import asyncio
 import os
 import sys
 import tempfile
 import urllib.request
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import certifi
 import pycurl
 
+from rowcall.engine.transfers import Transfers
 from rowcall_connectors.access import Access
 from rowcall_connectors.endpoints import public_url
 from rowcall_connectors.errors import EndpointError
@@ -72,37 +71,33 @@ class HttpTransport:
     def __init__(self, access: Access, timeout_s: float, reply_bytes: int) -> None:
         self._handles = _Handles(access, timeout_s, reply_bytes)
         self._renews_token = access.token_provider is not None
-        self._multi = pycurl.AsyncCurlMulti()
-        self._multi.setopt(pycurl.M_MAXCONNECTS, _MOST_CONNECTIONS)
+        self._transfers = Transfers(self._ended, _MOST_CONNECTIONS)
 
     def send(self, request: Request, done: Callable[[Response | Failure], None]) -> None:
         handle = self._handles.take(request)
-        self._multi.add_handle(handle).add_done_callback(partial(self._ended, handle, done))
+        handle.done = done
+        self._transfers.start(handle)
 
     async def close(self) -> None:
-        await self._multi.aclose()
+        await self._transfers.close()
         self._handles.close()
 
-    def _ended(
-        self,
-        handle: "_Handle",
-        done: Callable[[Response | Failure], None],
-        transfer: "asyncio.Future[object]",
-    ) -> None:
-        if transfer.cancelled():
-            return
-        outcome = self._handles.finish(handle, transfer.exception())
+    def _ended(self, handle: "_Handle", error: BaseException | None) -> None:
+        outcome = self._handles.finish(handle, error)
         if self._renews_token and isinstance(outcome, Response) and outcome.status == 401:
             if handle.headers is self._handles.headers:
                 self._handles.ask_for_token()
             if handle.headers is not self._handles.headers:
                 outcome = Failure("resend", "HTTP 401: token_provider's fresh tokens are refused.")
-        done(outcome)
+        handle.done(outcome)
 
 
 class _Handle(pycurl.Curl):  # type: ignore[misc]
-    url = content_type = ""
-    headers: dict[str, str] | None = None
+    # No defaults here: pycurl would read them in place of what an instance was given.
+    url: str
+    content_type: str
+    headers: dict[str, str] | None
+    done: Callable[[Response | Failure], None]
     body_parts: list[bytes]
     header_lines: list[bytes]
 
@@ -163,6 +158,7 @@ class _Handles:
 
     def _new(self) -> _Handle:
         handle = _Handle()
+        handle.url, handle.content_type, handle.headers = "", "", None
         handle.body_parts, handle.header_lines = [], []
         for option, value in (
             (pycurl.WRITEFUNCTION, handle.body_parts.append),
