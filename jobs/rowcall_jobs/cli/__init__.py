@@ -22,6 +22,7 @@ _COMMANDS = [
     "init",
     "preview",
     "run",
+    "studio",
     "schema",
     "models",
     "prompts",

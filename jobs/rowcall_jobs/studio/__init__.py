@@ -1,0 +1,1 @@
+"""One page that leads from a table to a validated job file."""

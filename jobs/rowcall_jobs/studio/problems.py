@@ -1,0 +1,57 @@
+"""Finds the field that an error is about."""
+
+import re
+from typing import Any
+
+from rowcall_connectors.settings import Problem, SettingsError
+from rowcall_jobs.studio.fields import JOB, NUMBERS, PROCESSOR
+
+_FIELDS = (*JOB, *PROCESSOR, "selection")
+_GROUPS = {
+    "source": "source.path",
+    "sink": "sink.path",
+    "endpoint": "endpoint.url",
+    "processor": "model",
+}
+# Only a SettingsError has a path. The others are told by how they begin, or else by what they name.
+_SIGNS = {
+    r"The (\w+ )?input |inputs\b|The data has none": "inputs",
+    r"The prompt has no|A language model needs a prompt": "prompt",
+    r"The data already has a column": "output",
+    r"The sink |The job has no `sink`": "sink.path",
+    r".* has no route |The route ": "endpoint.route",
+    r".* has no model |The model '|A processor needs": "model",
+    r"The registry |No MLflow registry": "registry",
+    r".* has no endpoint |There is no MLflow AI gateway|.*(reach|connect)": "endpoint.url",
+}
+
+
+def problems_of(error: Exception, otherwise: str | None) -> list[dict[str, Any]]:
+    """Each with its `field`, or None, and its `processor` where that is known."""
+    found = error.problems if isinstance(error, SettingsError) else [Problem((), str(error))]
+    return [_placed(problem, otherwise) for problem in found]
+
+
+def _placed(problem: Problem, otherwise: str | None) -> dict[str, Any]:
+    path, processor = problem.path, None
+    if path[:1] == ("processor",):
+        listed = len(path) > 1 and isinstance(path[1], int)
+        processor, path = (path[1], path[2:]) if listed else (None, path[1:])
+    name = ".".join(map(str, path))
+    field = next((each for each in _FIELDS if f"{name}.".startswith(f"{each}.")), None)
+    if field is not None:
+        return {"field": field, "processor": processor, "message": problem.message}
+    message = str(Problem(path, problem.message))
+    field = _named(message) or next(
+        (field for sign, field in _SIGNS.items() if re.match(sign, message)), otherwise
+    )
+    return {"field": field, "processor": processor, "message": message}
+
+
+def _named(message: str) -> str | None:
+    """For a message that starts with a setting's name, as in `params: ...`."""
+    name = re.split(r"[: ]", message)[0]
+    if name in _FIELDS or name in _GROUPS:
+        return _GROUPS.get(name, name)
+    group = [each for each in NUMBERS if each.startswith(f"{name}.")]
+    return next((each for each in group if each.partition(".")[2] in message), None)

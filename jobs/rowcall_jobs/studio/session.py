@@ -1,0 +1,232 @@
+"""Everything that the page can ask for, about one job file."""
+
+import shutil
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from rowcall import ConfigError, ModelInfo, RowcallError
+from rowcall.preview.records import Record
+from rowcall.preview.selection import Selection
+from rowcall_connectors.settings import Problem, SettingsError
+from rowcall_jobs.job import Job
+from rowcall_jobs.sinks import check_places
+from rowcall_jobs.studio import library, tables
+from rowcall_jobs.studio.document import ChangedMeanwhileError, Document
+from rowcall_jobs.studio.draft import Draft, Form, StoredFields, opened, version_key
+from rowcall_jobs.studio.fields import help_lines
+from rowcall_jobs.studio.guards import masked
+from rowcall_jobs.studio.inputs import inputs_of
+from rowcall_jobs.studio.running import Running
+from rowcall_jobs.studio.snippets import snippets
+from rowcall_jobs.studio.validation import MOST_ROWS, Validation
+from rowcall_jobs.workspace import Workspace
+
+Reply = dict[str, Any]
+_IDLE = {"state": "idle"}
+
+
+class Ask(msgspec.Struct, forbid_unknown_fields=True):
+    """A request: the form as it stands, and what the action needs besides."""
+
+    form: Form | None = None
+    name: str = ""
+    start: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] = 0
+    everything: bool = False
+    selection: dict[str, Any] = {}
+
+
+class Session:
+    def __init__(self, path: Path) -> None:
+        self._document = Document(path)
+        self._changing = threading.Lock()
+        self._infos: dict[tuple[str, str], ModelInfo] = {}
+        self._stored: StoredFields = {}
+        self._first_page: tables.Page | None = None
+        self._validation: tuple[tuple[int, str], Validation] | None = None
+        self._answered: dict[tuple[int, str], list[Record]] = {}
+        self._answers_in: tuple[Path, bool] | None = None
+        self._running: Running | None = None
+        draft = self._draft
+        self.actions: dict[str, tuple[Callable[[Ask], Reply], str | None]] = {
+            "open": (self._open, None),
+            "files": (lambda _: {"files": tables.files_near(path.absolute().parent)}, None),
+            "rows": (self._rows, "source.path"),
+            "count": (lambda ask: {"count": tables.count_of(self._reading(ask))}, "source.path"),
+            "models": (lambda ask: library.models(draft(ask)), "registry"),
+            "versions": (lambda ask: library.versions(draft(ask), ask.name), "model"),
+            "routes": (lambda ask: library.routes(draft(ask)), "endpoint.url"),
+            "describe": (self._describe, "model"),
+            "link": (self._link, "endpoint.url"),
+            "prompts": (lambda ask: library.list_prompts(draft(ask)), "library"),
+            "load-prompt": (lambda ask: library.load_prompt(draft(ask), ask.name), "library"),
+            "save-prompt": (lambda ask: library.save_prompt(draft(ask), ask.name), "library"),
+            "delete-prompt": (lambda ask: library.delete_prompt(draft(ask), ask.name), "library"),
+            "inputs": (self._inputs, "inputs"),
+            "validate": (self._validate, None),
+            "validation": (self._validation_status, None),
+            "cancel": (self._cancel, None),
+            "save": (self._save, None),
+            "run": (self._run, None),
+            "progress": (self._run_status, None),
+            "stop": (self._stop, None),
+        }
+        """By name, each with the field that is blamed for an error which names none."""
+
+    def masked(self, shown: Any) -> Any:
+        return masked(shown, self._document.stated())
+
+    def close(self) -> None:
+        self._cancel(Ask())
+        self._stop(Ask())
+
+    def _draft(self, ask: Ask) -> Draft:
+        document = self._document
+        if ask.form is None or ask.form.revision != document.revision:
+            raise ChangedMeanwhileError(document.path)
+        return Draft(document, ask.form, self._stored)
+
+    def _open(self, _: Ask) -> Reply:
+        with self._changing:
+            if not self._document.is_current:
+                self._document = Document(self._document.path)
+            return self._opened()
+
+    def _opened(self) -> Reply:
+        document = self._document
+        about = {"name": document.path.name, "path": str(document.path), "exists": document.exists}
+        return opened(document) | {"file": about, "help": help_lines()}
+
+    def _reading(self, ask: Ask) -> Job:
+        """The job, or while it is not whole, one that has only its source."""
+        draft = self._draft(ask)
+        with suppress(ConfigError):
+            return draft.job()
+        engine = str(draft.document.stated().get("engine") or "auto")
+        return Job(draft.source(), [], None, engine, None, None, draft.document.path)
+
+    def _rows(self, ask: Ask) -> Reply:
+        job = self._reading(ask)
+        page = tables.page_of(job, ask.start)
+        if ask.start == 0:
+            self._first_page = page
+        return {
+            "columns": list(zip(page.schema.names, page.types, strict=False)),
+            "width": len(page.schema.names),
+            "rows": [list(map(asdict, row)) for row in page.rows],
+            "size": tables.PAGE_ROWS,
+            "more": page.has_more,
+        }
+
+    def _describe(self, ask: Ask) -> Reply:
+        draft = self._draft(ask)
+        return self._remembered(draft, library.describe(draft))
+
+    def _link(self, ask: Ask) -> Reply:
+        draft = self._draft(ask)
+        return self._remembered(draft, library.link(draft, everything=ask.everything))
+
+    def _remembered(self, draft: Draft, info: ModelInfo) -> Reply:
+        key, shown = version_key(draft.fields), library.shown_info(info)
+        self._infos[key], self._stored[key] = info, shown["fields"]
+        return shown
+
+    def _inputs(self, ask: Ask) -> Reply:
+        draft = self._draft(ask)
+        spec = draft.spec("type", "system", "prompt", "saved_prompt", "inputs")
+        for name in ("registry", "endpoint"):
+            with suppress(ConfigError):  # their own step says what is wrong with them
+                spec = spec.replace(**draft.settings(name))
+        info = self._infos.get(version_key(draft.fields))
+        earlier = draft.form.processors[: draft.form.current]
+        return inputs_of(spec, info, self._first_page, earlier)
+
+    def _validate(self, ask: Ask) -> Reply:
+        draft = self._draft(ask)
+        draft.source()
+        job, current, selection = draft.job(), draft.form.current, _selection(ask.selection)
+        with self._changing:
+            self._check_no_run()
+            self._cancel(ask)
+            if self._validation and (records := self._validation[1].records) is not None:
+                self._answered[self._validation[0]] = records
+            self._bring_answers(job)
+            key = (current, job.source.model_dump_json())
+            before = self._answered.get(key, [])
+            self._validation = (key, Validation(job, current, selection, before))
+        return self._validation_status(ask)
+
+    def _validation_status(self, _: Ask) -> Reply:
+        return self.masked(self._validation[1].status) if self._validation else _IDLE
+
+    def _cancel(self, _: Ask) -> Reply:
+        if self._validation is not None:
+            self._validation[1].cancel()
+        return {}
+
+    def _bring_answers(self, job: Job) -> None:
+        """Answers are kept beside the sink, and the sink is chosen after they were paid for."""
+        folder = Workspace(job).folder
+        old, made_here = self._answers_in or (folder, False)
+        if self._answers_in is None or old != folder:
+            self._answers_in = (folder, not folder.exists())
+        if old != folder and old.exists() and not folder.exists():
+            shutil.copytree(old, folder, ignore=_all_but_answers)
+            if made_here:
+                shutil.rmtree(old)
+
+    def _save(self, ask: Ask) -> Reply:
+        with self._changing:
+            draft = self._draft(ask)
+            draft.source()
+            job = draft.job()
+            if job.sink is not None:
+                check_places(job, job.sink)
+            self._cancel(ask)
+            self._bring_answers(job)
+            self._document = document = draft.document.save(draft.text())
+            reply, current = self._opened(), draft.form.current
+        code = snippets(document.path, document.stated(), reply["kept"][current], current)
+        return reply | {"snippets": code}
+
+    def _run(self, ask: Ask) -> Reply:
+        with self._changing:
+            document = self._draft(ask).document
+            if not document.is_current:
+                raise ChangedMeanwhileError(document.path)
+            self._check_no_run()
+            self._cancel(ask)
+            self._running = Running(document.path)
+        return self._run_status(ask)
+
+    def _run_status(self, _: Ask) -> Reply:
+        return self.masked(self._running.status) if self._running else _IDLE
+
+    def _stop(self, _: Ask) -> Reply:
+        if self._running is not None:
+            self._running.stop()
+        return {}
+
+    def _check_no_run(self) -> None:
+        if self._running is not None and self._running.status["state"] == "running":
+            raise RowcallError("The job is running. Wait for it, or stop it in the last step.")
+
+
+def _selection(given: dict[str, Any]) -> Selection:
+    """Never `where`: SQL can read files and call code."""
+    try:
+        selection = Selection(**{name: given.get(name) for name in ("rows", "random", "seed")})
+        if (selection.random or len(selection.rows or ())) <= MOST_ROWS:
+            return selection
+    except SettingsError:
+        pass
+    raise SettingsError(Problem(("selection",), f"Choose from 1 to {MOST_ROWS} rows."))
+
+
+def _all_but_answers(_: str, names: list[str]) -> list[str]:
+    return [name for name in names if not name.startswith("answers.db")]

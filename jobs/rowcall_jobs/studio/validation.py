@@ -1,0 +1,146 @@
+"""One validation: a preview in the background, set beside the one before it."""
+
+import logging
+import re
+import threading
+from dataclasses import asdict, replace
+from difflib import SequenceMatcher
+from typing import Any
+
+import pyarrow as pa
+
+from rowcall import Preview, RowcallError
+from rowcall.preview import sections
+from rowcall.preview.accuracy import agree
+from rowcall.preview.plain import as_json
+from rowcall.preview.records import Record
+from rowcall.preview.selection import Selection
+from rowcall.preview.trial import while_ticking
+from rowcall.preview.view import Cell, printable
+from rowcall_jobs.job import Job
+from rowcall_jobs.runner import previewing
+from rowcall_jobs.studio.problems import problems_of
+
+MOST_ROWS = 200
+_ANSWER_CHARS = 20_000
+_MOST_WORDS_MARKED = 2000
+_log = logging.getLogger("rowcall")
+
+
+class _CancelledError(Exception):
+    pass
+
+
+class Validation:
+    def __init__(self, job: Job, current: int, selection: Selection, before: list[Record]) -> None:
+        self._job = replace(job, processors=job.processors[: current + 1])
+        self._selection, self._before = selection.seeded(), before
+        self._cancelled = threading.Event()
+        self.records: list[Record] | None = None
+        self.status: dict[str, Any] = {"state": "running", "done": 0, "total": 0}
+        self._thread = threading.Thread(target=self._run, name="rowcall-validate", daemon=True)
+        self._thread.start()
+
+    def cancel(self) -> None:
+        """Returns once no more calls go out."""
+        self._cancelled.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        try:
+            selection = self._selection.given()
+            with previewing(self._job, progress=self._heard, **selection) as (*_, preview):
+                self.records = preview.records
+                # The answers are shown while the forecast reads the whole source.
+                self._report(state="forecasting", result=self._result(preview))
+                forecast = while_ticking(lambda: _forecast(preview), self._check_cancelled)
+                self._report(state="done", forecast=forecast)
+        except _CancelledError:
+            self._report(state="cancelled")
+        except Exception as error:  # noqa: BLE001 - the page shows it
+            if not isinstance(error, RowcallError | OSError):
+                _log.exception("The validation failed: %r", error)
+            self._report(state="failed", problems=problems_of(error, None))
+
+    def _report(self, **changes: Any) -> None:
+        self.status = self.status | changes
+
+    def _heard(self, done: int, total: int) -> None:
+        self._check_cancelled()
+        self._report(done=done, total=total)
+
+    def _check_cancelled(self) -> None:
+        if self._cancelled.is_set():
+            raise _CancelledError
+
+    def _result(self, preview: Preview) -> dict[str, Any]:
+        about, records = preview.as_dict(), preview.records
+        before = {_identity(record): record for record in self._before}
+        requests = []
+        if records and (grid := sections.rows_section("", records, None, None).grid):
+            requests = grid.requests
+        return {
+            "output": about["output"],
+            "facts": [
+                about["model"],
+                about["selection"]["description"],
+                sections.spending(records),
+            ],
+            "findings": [each["message"] for each in about["findings"]],
+            "rows": [
+                _row(record, before.get(_identity(record))) | {"request": request}
+                for record, request in zip(records, requests, strict=True)
+            ],
+        }
+
+
+def _forecast(preview: Preview) -> dict[str, Any]:
+    uses_tokens = any(record.input_tokens is not None for record in preview.records)
+    tiles = sections.forecast_tiles(preview.forecast, uses_tokens=uses_tokens)
+    return {
+        "tiles": [asdict(cell) | {"name": name} for name, cell in tiles],
+        "notes": preview.forecast.notes,
+        "findings": [each.message for each in preview.findings],
+    }
+
+
+def _identity(record: Record) -> int | str:
+    return as_json(record.inputs) if record.position is None else record.position
+
+
+def _row(record: Record, before: Record | None) -> dict[str, Any]:
+    answer = _answer(record)
+    row = {
+        "position": record.position,
+        "inputs": {name: sections.value_cell(value).text for name, value in record.inputs.items()},
+        "answer": _marked(answer, answer),
+        "source": record.source,
+        "tokens": [record.input_tokens, record.output_tokens],
+        "seconds": record.seconds,
+    }
+    if before is None:
+        return row
+    same = record.answer == before.answer or agree(record.answer, before.answer, pa.string())
+    if same and record.error_kind == before.error_kind:
+        return row | {"before": _marked(_answer(before), _answer(before)), "changed": False}
+    earlier = _answer(before)
+    marked = {"answer": _marked(answer, earlier), "before": _marked(earlier, answer)}
+    return row | marked | {"changed": True}
+
+
+def _answer(record: Record) -> Cell:
+    cell = sections.answer_cell(record)
+    # A report cuts text short to fit a terminal; here it can be scrolled.
+    if isinstance(record.answer, str):
+        return replace(cell, text=printable(record.answer[:_ANSWER_CHARS]))
+    return cell
+
+
+def _marked(cell: Cell, other: Cell) -> dict[str, Any]:
+    """The cell's text in parts, each with whether the other cell lacks it."""
+    own, others = (re.findall(r"\w+\s*|\W\s*", each.text) for each in (cell, other))
+    parts = [(cell.text, own != others)]
+    if own != others and max(len(own), len(others)) <= _MOST_WORDS_MARKED:
+        steps = SequenceMatcher(None, own, others).get_opcodes()
+        parts = [("".join(own[start:end]), step != "equal") for step, start, end, _, _ in steps]
+    return {"parts": [part for part in parts if part[0]], "tone": cell.tone, "note": cell.note}

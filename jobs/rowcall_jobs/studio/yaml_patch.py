@@ -1,0 +1,170 @@
+"""Changes values in a job file's text, and leaves every other character where it is.
+
+A round trip through ruamel would re-indent lists, and lose the comments that follow a removed key.
+"""
+
+import io
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
+
+from rowcall import ConfigError
+from rowcall.jobfile import JobFile, Where
+from rowcall_connectors.settings import Problem, SettingsError
+
+_ALIAS = re.compile(r"\s*:\s*\*[^\s,\]}]+")
+_COMMENT = re.compile(r"(?<!\S)#.*")
+_SHARED = "The job file shares this setting through a YAML anchor. Change it in the file."
+
+
+def stated_in(text: str) -> dict[str, Any]:
+    """The values as they are written, with no variable filled in."""
+    return JobFile("job.yaml", text, expand=False).sections()
+
+
+def text_of(values: dict[str, Any]) -> str:
+    return _dumped(values, flow=False, quoted=True)
+
+
+def patched(text: str, wanted: dict[str, Any]) -> str:
+    """A text that states exactly `wanted`."""
+    # One change at a time, read back each time, since an anchor may carry it to other places.
+    tried: set[Where] = set()
+    stated = stated_in(text)
+    while (where := next(_differences(stated, wanted), None)) is not None:
+        if where in tried:
+            raise SettingsError(Problem(where, _SHARED))
+        tried.add(where)
+        for quoted in (False, True):
+            changed = _spliced(text, where, wanted, quoted=quoted)
+            try:
+                stated = stated_in(changed)
+            except ConfigError:
+                continue
+            if all(other[: len(where)] != where for other in _differences(stated, wanted)):
+                break
+        else:
+            raise SettingsError(Problem(where, _SHARED))
+        text = changed
+    return text
+
+
+def _differences(stated: Any, wanted: Any, where: Where = ()) -> Iterator[Where]:
+    if isinstance(stated, dict) and isinstance(wanted, dict):
+        # Removals come last, so that a mapping is never left empty on the way.
+        for key in {**wanted, **stated}:
+            if key in stated and key in wanted:
+                yield from _differences(stated[key], wanted[key], (*where, key))
+            else:
+                yield (*where, key)
+    elif where == ("processor",) and isinstance(stated, list):
+        for index, pair in enumerate(zip(stated, wanted, strict=True)):
+            yield from _differences(*pair, (*where, index))
+    elif repr(stated) != repr(wanted):
+        yield where
+
+
+def _spliced(text: str, where: Where, wanted: Any, *, quoted: bool) -> str:
+    node, entry = YAML(typ="safe", pure=True).compose(text), None
+    for depth, step in enumerate(where):
+        if isinstance(node, SequenceNode):
+            node, wanted = node.value[step], wanted[step]
+            continue
+        entry = next((pair for pair in node.value if pair[0].value == step), None)
+        if entry is None or depth == len(where) - 1 or _is_alias(*entry):
+            break
+        node, wanted = entry[1], wanted[step]
+    if not isinstance(node, MappingNode):
+        return text
+    if node.flow_style:
+        start, end, new = node.start_mark.index, node.end_mark.index, wanted
+        if entry is not None and step in wanted and not _is_alias(*entry):
+            start, end, new = entry[1].start_mark.index, entry[1].end_mark.index, wanted[step]
+        return text[:start] + _dumped([new], flow=True, quoted=quoted)[1:-1] + text[end:]
+    indent = "\n" + " " * node.value[0][0].start_mark.column
+    lines = _dumped({step: wanted[step]}, flow=False, quoted=quoted) if step in wanted else ""
+    lines = re.sub(r"\n(?=.)", indent, lines)
+    if entry is None:
+        end = _line_end(text, _end(text, *node.value[-1]))
+        gap = "\n" if len(where) == 1 else ""
+        return text[:end] + gap + indent + lines + text[end:] if lines else text
+    return _replaced(text, entry[0], entry[1], lines, indent)
+
+
+def _replaced(text: str, key: Node, value: Node, lines: str, indent: str) -> str:
+    start, end = key.start_mark.index, _end(text, key, value)
+    if lines and "\n" not in lines + text[start:end]:
+        return text[:start] + lines + text[end:]
+    end = _line_end(text, end)
+    kept = indent.join(filter(None, [*_comments(text, key, value, end), lines]))
+    if not kept and text[:start].endswith(indent):
+        start -= len(indent)
+    elif not kept and text[:start].endswith("- ") and text.startswith(indent, end):
+        end += len(indent)
+    return text[:start] + kept + text[end:]
+
+
+def _is_alias(key: Node, value: Node) -> bool:
+    """The node of an alias is that of its anchor, which came earlier."""
+    return bool(value.start_mark.index < key.start_mark.index)
+
+
+def _end(text: str, key: Node, value: Node) -> int:
+    """Where an entry's own text ends. A block's mark lies past the comments that follow it."""
+    if _is_alias(key, value) and (alias := _ALIAS.match(text, key.end_mark.index)):
+        return alias.end()
+    if isinstance(value, ScalarNode) and not (value.value or value.style):
+        return text.index(":", key.end_mark.index) + 1
+    if not isinstance(value, MappingNode | SequenceNode) or value.flow_style:
+        return len(text[: value.end_mark.index].rstrip())
+    last = value.value[-1]
+    return _end(text, *last) if isinstance(value, MappingNode) else _end(text, key, last)
+
+
+def _line_end(text: str, index: int) -> int:
+    return (text + "\n").index("\n", index)
+
+
+def _comments(text: str, key: Node, value: Node, end: int) -> list[str]:
+    outside, start = [], key.end_mark.index
+    for scalar in _scalars(value):
+        if start <= (opening := scalar.start_mark.index) < end:
+            # The line that opens a block of text may hold a comment too.
+            opening = _line_end(text, opening) if scalar.style in ("|", ">") else opening
+            outside.append(text[start:opening])
+            start = scalar.end_mark.index
+    return _COMMENT.findall("\n".join([*outside, text[start:end]]))
+
+
+def _scalars(node: Node) -> Iterator[ScalarNode]:
+    if isinstance(node, ScalarNode):
+        yield node
+        return
+    for item in node.value:
+        for part in item if isinstance(node, MappingNode) else [item]:
+            yield from _scalars(part)
+
+
+def _dumped(value: Any, *, flow: bool, quoted: bool) -> str:
+    def styled(value: Any) -> Any:
+        if isinstance(value, dict):
+            return CommentedMap({styled(key): styled(each) for key, each in value.items()})
+        if isinstance(value, list):
+            items = CommentedSeq(map(styled, value))
+            items.fa.set_flow_style()
+            return items
+        if not isinstance(value, str) or (value.isprintable() and not quoted):
+            return value
+        as_block = value.replace("\n", "").isprintable() and value == value.strip()
+        is_block = as_block and not (flow or quoted)
+        return LiteralScalarString(value) if is_block else DoubleQuotedScalarString(value)
+
+    yaml, out = YAML(), io.StringIO()
+    yaml.width = 2**30
+    yaml.dump(styled(value), out)
+    return out.getvalue().rstrip("\n")
