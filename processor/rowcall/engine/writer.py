@@ -25,6 +25,7 @@ from rowcall_connectors.wire import Failure, Reply
 
 _COMMIT_EVERY_S = 0.025
 _REPORT_EVERY_S = 1.0
+_REPORT_AT_MOST_EVERY_S = 0.25
 
 
 class Writer:
@@ -45,6 +46,7 @@ class Writer:
         """This task's rows, counted by the caller."""
         self.reported = (Tally(), Tally())
         """This task's tally at its last report, and the whole run's at that moment."""
+        self._report_at = 0.0
         self._forgotten = Tally()
         self._database = Database(plan.store, plan.limits.outage_s, self._pause)
         self.answers = Answers(self._database, plan.run, plan.keep_s)
@@ -118,43 +120,56 @@ class Writer:
 
     def _write(self, calls: list[Call], mine: Tally, ask: Ask | None, *, last: bool) -> None:
         stores = self._plan.task.stores
-        was_mine, was_everyone = self.reported
         bought = _answers_of(calls) if stores else {}
+        # Every task writes the run's one row, so most commits leave it alone.
+        reports = last or self.error is not None or time.monotonic() >= self._report_at
+        more = mine - self.reported[0] if reports else None
         winners, record, traded = self._database.patiently(
-            partial(self._in_one_transaction, bought, mine - was_mine, ask, last)
+            partial(self._in_one_transaction, bought, more, ask, last)
         )
-        self.reported = (mine, record.tally - self._forgotten)
+        if record is not None:
+            self._hear(mine, record)
         if calls:
             self._hand_over(list(winners.items()) if stores else calls)
-        if record.stopped_stage == self._stage:
-            self.stop(EndpointError(record.stop_reason))
-        if self._sender and record.tally.calls - mine.calls > was_everyone.calls - was_mine.calls:
-            self._sender.calls.health.others_were_served()
         if self.purse and ask and traded:
             self.purse.receive(ask, *traded)
             if (spent := traded[0].spent_when_out) is not None:
                 self.stop(budget_spent(self._plan.limits, spent))
 
+    def _hear(self, mine: Tally, record: RunRecord) -> None:
+        was_mine, was_everyone = self.reported
+        self.reported = (mine, record.tally - self._forgotten)
+        self._report_at = time.monotonic() + _REPORT_AT_MOST_EVERY_S
+        if record.stopped_stage == self._stage:
+            self.stop(EndpointError(record.stop_reason))
+        if self._sender and record.tally.calls - mine.calls > was_everyone.calls - was_mine.calls:
+            self._sender.calls.health.others_were_served()
+
     def _in_one_transaction(
         self,
         bought: dict[bytes, Answer],
-        more: Tally,
+        more: Tally | None,
         ask: Ask | None,
         last: bool,
         connection: sa.Connection,
-    ) -> tuple[dict[bytes, Answer], RunRecord, tuple[Grant, float] | None]:
-        plan = self._plan
+    ) -> tuple[dict[bytes, Answer], RunRecord | None, tuple[Grant, float] | None]:
         winners = self.answers.commit(connection, bought)
+        # Every task writes the rows below, so they are locked last.
+        record = None if more is None else self._report(connection, more, last)
+        limits = self._plan.limits
+        traded = trade(self._database, connection, self._work_id, limits, ask) if ask else None
+        return winners, record, traded
+
+    def _report(self, connection: sa.Connection, more: Tally, last: bool) -> RunRecord:
+        plan = self._plan
         if last:
             self.answers.drop_claims(connection)
         elif plan.task.stores:
             self.answers.renew_claims(connection)
-        # Every task writes the rows below, so they are locked last.
         record = add_to_run(connection, plan.run, more)
         if isinstance(self.error, RowcallError) and record.stopped_stage != self._stage:
             record_stop(connection, plan.run, self._stage, str(self.error))
-        traded = trade(self._database, connection, self._work_id, plan.limits, ask) if ask else None
-        return winners, record, traded
+        return record
 
 
 def _answers_of(calls: list[Call]) -> dict[bytes, Answer]:

@@ -127,7 +127,8 @@ class Answers:
             self._database.patiently(methodcaller("execute", answered.values(failed_in=self._run)))
 
     def remove_expired(self, connection: sa.Connection) -> None:
-        now = sa.literal_column(self._database.now, sa.Double)
+        # A subquery is read once. PostgreSQL uses no index to compare with a running clock.
+        now = sa.literal_column(f"(SELECT {self._database.now})", sa.Double)
         connection.execute(answers.delete().where(answers.c.expires_at < now))
         connection.execute(holders.delete().where(holders.c.alive_until < now))
 

@@ -18,6 +18,7 @@ from rowcall_connectors.errors import ConfigError, StoreError
 T = TypeVar("T")
 
 _BUSY_TIMEOUT_S = 60
+_SILENT_IN_TRANSACTION_S = 10
 _RECONNECT_EVERY_S = 0.5
 # A task's threads take turns on one connection, so that a database carries many tasks.
 _ONE_CONNECTION = {"pool_size": 1, "max_overflow": 0, "pool_timeout": None, "hide_parameters": True}
@@ -123,7 +124,8 @@ class Database:
             yield
         except (sa.exc.DBAPIError, OSError) as error:
             cause = " ".join(str(getattr(error, "orig", error)).split())
-            passing = self._is_postgres and isinstance(error, sa.exc.OperationalError)
+            cut_off = getattr(error, "connection_invalidated", False)
+            passing = self._is_postgres and (cut_off or isinstance(error, sa.exc.OperationalError))
             kind = _UnreachableError if passing else StoreError
             raise kind(f"The answer store {self.shown} failed: {cause}") from None
 
@@ -140,7 +142,7 @@ def _postgres(address: str) -> sa.Engine:
             raise ValueError
         url = url.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **url.query})
         # Prepared statements would break behind a pooler, and few statements here repeat.
-        return sa.create_engine(url, connect_args={"prepare_threshold": None}, **_ONE_CONNECTION)
+        engine = sa.create_engine(url, connect_args={"prepare_threshold": None}, **_ONE_CONNECTION)
     except ImportError:
         raise ConfigError("store: PostgreSQL needs the extra `postgres` of rowcall.") from None
     except (sa.exc.ArgumentError, ValueError):
@@ -148,6 +150,14 @@ def _postgres(address: str) -> sa.Engine:
             "store: write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with any @ or / in "
             "the password percent-encoded."
         ) from None
+    sa.event.listen(engine, "connect", _bound_silence)
+    return engine
+
+
+def _bound_silence(opened: Any, _: object) -> None:
+    """A task whose machine vanishes in mid-commit would hold the whole run's locks for hours."""
+    opened.execute(f"SET idle_in_transaction_session_timeout = '{_SILENT_IN_TRANSACTION_S}s'")
+    opened.commit()
 
 
 def _sqlite(path: Path, temporary: bool) -> sa.Engine:

@@ -4,11 +4,16 @@ import asyncio
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pandas as pd
 import pytest
 
 from rowcall import Processor, RowcallError, StoreError
+from rowcall.store import database
+from rowcall.store.location import named_store
+from rowcall.store.runs import add_to_run
+from rowcall.tally import Tally
 from tests.support.stores import PASSWORD, postgres_server
 
 FRAME = pd.DataFrame({"n": range(600)})
@@ -61,6 +66,20 @@ def test_a_run_stops_when_the_database_stays_away(llm, server, under_way):
             running.result()
     assert PASSWORD not in str(caught.value)
     assert len(llm.calls) == calls < len(FRAME)
+
+
+def test_a_task_that_falls_silent_in_a_commit_holds_nobody_up(llm, postgres, monkeypatch):
+    monkeypatch.setattr(database, "_SILENT_IN_TRANSACTION_S", 1)
+    store = postgres.new_database()
+    run = Processor(endpoint=llm.endpoint, prompt="{n}", store=store).plan(FRAME)
+
+    def commit_with_a_long_pause(connection):
+        add_to_run(connection, run.plan.run, Tally(retries=1))
+        assert run.result.output.count() == len(FRAME)
+
+    with closing(database.Database(named_store(store), patience_s=30)) as silent:
+        silent.patiently(commit_with_a_long_pause)
+    assert run.record().tally.retries == 1
 
 
 @pytest.mark.parametrize(
