@@ -11,12 +11,12 @@ OLD := .venv-spark35
 SPARK_TESTS := tests/processor/adapters tests/processor/preview/test_picking.py \
 	-k "not pandas and not arrow] and not arrow- and not postgres"
 
-.PHONY: demo test test-connect test-spark35 lint bench bench-ml java postgres mlserver
+.PHONY: demo test test-connect test-spark35 lint bench bench-ml java postgres mlserver chromium
 
 demo: java .venv/.demo-installed
 	@$(BIN)/rowcall demo $(ARGS)
 
-test: java postgres .venv/.dev-installed mlserver
+test: java postgres .venv/.dev-installed mlserver chromium
 	$(BIN)/pytest $(ARGS)
 	$(if $(ARGS),,$(MAKE) test-spark35 test-connect)
 
@@ -58,6 +58,14 @@ postgres: | $(BIN)/pip
 	else \
 		echo "The tests need PostgreSQL's server. Install it, and put initdb on PATH." >&2; \
 		exit 1; fi
+
+# The same places as tests/support/studio.py looks in.
+chromium: .venv/.dev-installed
+	@for browser in $$CHROMIUM chromium chromium-browser; do \
+		command -v "$$browser" >/dev/null && exit 0; done; \
+	if [ "$$(id -u)" = 0 ] && grep -qsx ID=debian /etc/os-release; then \
+		apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qqy chromium; \
+	else $(BIN)/playwright install chromium; fi
 
 # The oldest that rowcall supports. Spark 3.5 imports distutils, which setuptools supplies.
 $(OLD)/.installed: pyproject.toml
