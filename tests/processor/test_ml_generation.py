@@ -15,7 +15,8 @@ STORY = "Once upon a time, a {animal}"
 def pipeline(zoo):
     generator = save_generator(zoo.folder / "writer", signature=text_signature(GENERATION))
     save_generator(zoo.folder / "rigid", generator)
-    for name in ("writer", "rigid"):
+    save_generator(zoo.folder / "assistant", generator, task="llm/v1/chat")
+    for name in ("writer", "rigid", "assistant"):
         zoo.register(name)
     return generator
 
@@ -49,6 +50,16 @@ def test_sampling_and_its_temperature_reach_the_model(zoo, pipeline):
     assert draws(temperature=1e-4) == {greedy}
     hot = draws(temperature=50)
     assert len(hot) == 4 and greedy not in hot
+
+
+def test_the_chat_task_gets_messages_and_reports_a_cut_off_answer(zoo, pipeline):
+    params = {"temperature": 0, "max_new_tokens": 4}
+    processor = zoo.processor("assistant", prompt=STORY, params=params)
+    [row] = processor(pa.table({"animal": ["cat"]})).to_pylist()
+    messages = [{"role": "user", "content": STORY.format(animal="cat")}]
+    [own] = pipeline(messages, do_sample=False, max_new_tokens=4, return_full_text=False)
+    assert row["output"].strip() == own["generated_text"].strip(), row
+    assert row["output_error"]["kind"] == "truncated"
 
 
 def test_a_parameter_that_would_be_dropped_says_how_to_declare_it(zoo, pipeline):

@@ -69,6 +69,10 @@ def generation_settings(
         already = saved.get("do_sample", True)  # the pipeline's own default is to sample
         if wanted.get("do_sample") == already and not takes("do_sample"):
             del wanted["do_sample"]
+        elif wanted.get("do_sample") is False and not takes("do_sample") and takes("top_p"):
+            # MLflow's chat signature has no do_sample, but this keeps only the likeliest token.
+            del wanted["do_sample"]
+            wanted["top_p"] = 1e-9
         if takes("return_full_text") and inputs is None:
             wanted["return_full_text"] = False
     elif "do_sample" in wanted and not takes("do_sample") and takes("temperature"):

@@ -15,6 +15,8 @@ _TARGET_IN_QUICKEST_CALLS = 3
 # More calls go out only once batches can grow no further. Otherwise a window that opens would
 # shrink the batches, see no rise in latency, and end with thousands of calls of one row.
 _USUAL_CALLS = 12
+# Each call in flight while the size is still multiplying is one more small call.
+_CALLS_WHILE_GROWING = 3
 _MOST_GROWTH = 32
 _CEILING_RECOVERY = 1.02
 
@@ -58,7 +60,8 @@ class BatchSize:
         largest = min(self._ceiling, self._rows_in_max_bytes)
         fitting = share / min(window, _USUAL_CALLS)
         self.rows = max(1, round(min(fitting, _MOST_GROWTH * max(sizes), self._ceiling)))
-        self.most_calls = max(_USUAL_CALLS, share / largest)
+        growing = min(self.rows, largest) > 2 * max(sizes)
+        self.most_calls = max(_CALLS_WHILE_GROWING if growing else _USUAL_CALLS, share / largest)
 
     def too_large(self, rows: int) -> None:
         self._ceiling = min(self._ceiling, rows / 2)
