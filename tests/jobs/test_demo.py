@@ -68,6 +68,7 @@ def test_demo_labels_the_reviews_keeps_its_servers_and_then_stops_them(tmp_path)
     assert len(results) == 36
     assert agreed >= 28
     assert f"{agreed} of 36" in output
+    assert "45 of 45 predictions equal the model's own" in output
 
 
 def test_edited_files_are_kept_and_deleted_ones_come_back(tmp_path):

@@ -9,7 +9,7 @@ import tempfile
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, suppress
+from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
 from pathlib import Path
 from unittest.mock import patch
 
@@ -22,6 +22,7 @@ from rowcall_jobs.demo import servers
 from rowcall_jobs.demo.folder import JOB, LOGS, prepare_folder
 from rowcall_jobs.demo.process import local_environment
 from rowcall_jobs.demo.results import show_results
+from rowcall_jobs.demo.wines import score_wines
 
 _MODEL = "review-llm"
 _ALIAS = "champion"
@@ -34,9 +35,11 @@ def run_tour(folder: Path, *, keep: bool) -> int:
     console = output.console()
     console.soft_wrap = True  # A command that is broken across lines cannot be pasted.
     prepare_folder(folder)
-    with _registry(folder / LOGS, console) as registry:
+    with _registry(folder / LOGS, console) as registry, ExitStack() as more_servers:
         with _spark_output_in(folder / LOGS / "spark.log"):
             status = _preview_and_run(folder / JOB, console)
+        if status == 0:
+            score_wines(registry, folder / LOGS, console, more_servers)
         # A mistake in the job file is worth staying up for; an interrupt is not.
         if keep and status != cli.STOPPED:
             _wait_for_ctrl_c(folder / JOB, registry, console)
