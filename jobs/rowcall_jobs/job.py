@@ -61,6 +61,9 @@ class Table(Settings):
         """The format, whether stated or told from the extension."""
         if self.format is not None:
             return _FORMATS.get(self.format, self.format)
+        # Its files are Parquet, but some of them hold rows that were since deleted.
+        if self.local_path is not None and (self.local_path / "_delta_log").is_dir():
+            return "delta"
         return _FORMATS.get(self.extension, "parquet")
 
     @property

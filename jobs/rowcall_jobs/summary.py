@@ -60,7 +60,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
 
     def __str__(self) -> str:
         took = duration(self.seconds)
-        lines = [f"Wrote {self.written:,} rows to {self.sink} in {took}."]
+        lines = [f"Wrote {self.written:,} row{'s' * (self.written != 1)} to {self.sink} in {took}."]
         if self.exit_status == STOPPED:
             sink = f"{self.written:,} rows were added to" if self.written else "Nothing changed in"
             lines = [f"Stopped at {self.rows:,} of {self.total:,} rows. {sink} {self.sink}."]

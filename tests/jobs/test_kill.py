@@ -4,6 +4,7 @@ import asyncio
 import multiprocessing
 import os
 import random
+import re
 import signal
 import subprocess
 import sysconfig
@@ -58,7 +59,7 @@ def test_killed_at_half_way_the_same_command_pays_only_for_the_rest(local, engin
     assert not (local.folder / "out.parquet").exists()
     if number != signal.SIGKILL:
         assert (status, output.splitlines()[-1]) == (1, "rowcall: Interrupted.")
-        assert not [line for line in output.splitlines() if "WARN" in line or "\tat " in line]
+        assert not re.search(r"(?i)warn|\tat |traceback", output), output
     local.engine = "local"
     local.run()
     assert local.column("answer") == [f"re: row {i}" for i in range(ROWS)]

@@ -79,6 +79,12 @@ def test_json_as_python_writes_it_is_read(tmp_path):
     assert read(tmp_path / "in.jsonl") == [{"x": float("-inf"), "y": "NaN"}]
 
 
+def test_a_delta_table_is_not_taken_for_its_parquet_files(tmp_path):
+    (tmp_path / "_delta_log").mkdir()
+
+    assert Source(path=tmp_path).kind == "delta"
+
+
 def test_a_pattern_of_compressed_files_is_one_table_with_pages(tmp_path):
     for name, text in {"a": "id,x\n1,a\n2,b\n", "b": "y,id\nc,3\n"}.items():
         (tmp_path / f"{name}.csv.gz").write_bytes(gzip.compress(text.encode()))

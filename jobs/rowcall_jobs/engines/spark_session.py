@@ -106,18 +106,24 @@ def ship_modules(spark: SparkSession, job: Job, workspace: Workspace) -> None:
 @contextmanager
 def explained(job: Job, kind: type[RowcallError]) -> Iterator[None]:
     """Spark's exceptions become `kind`, and Ctrl-C also ends the tasks that are paying."""
-    context = open_session().sparkContext
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="pyspark")
+        with _tagged(open_session().sparkContext):
+            try:
+                yield
+            except (Py4JError, PySparkException) as error:
+                raise _as_ours(error, job, kind) from None
+
+
+@contextmanager
+def _tagged(context: SparkContext) -> Iterator[None]:
     # A tag, unlike a job group, leaves the caller's own grouping alone.
     context.addJobTag(tag := f"rowcall-{uuid.uuid4().hex}")
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="pyspark")
-            yield
+        yield
     except KeyboardInterrupt:
         context.cancelJobsWithTag(tag)
         raise
-    except (Py4JError, PySparkException) as error:
-        raise _as_ours(error, job, kind) from None
     finally:
         with suppress(Py4JError, OSError):  # the JVM may be what failed
             context.removeJobTag(tag)
