@@ -85,7 +85,8 @@ def _spliced(text: str, where: Where, wanted: Any, *, quoted: bool) -> str:
         start, end, new = node.start_mark.index, node.end_mark.index, wanted
         if entry is not None and step in wanted and not _is_alias(*entry):
             start, end, new = entry[1].start_mark.index, entry[1].end_mark.index, wanted[step]
-        return text[:start] + _dumped([new], flow=True, quoted=quoted)[1:-1] + text[end:]
+        inline = _dumped({0: new}, flow=True, quoted=quoted).partition(": ")[2].removesuffix("}")
+        return text[:start] + inline + text[end:]
     indent = "\n" + " " * node.value[0][0].start_mark.column
     lines = _dumped({step: wanted[step]}, flow=False, quoted=quoted) if step in wanted else ""
     lines = re.sub(r"\n(?=.)", indent, lines)
@@ -165,6 +166,6 @@ def _dumped(value: Any, *, flow: bool, quoted: bool) -> str:
         return LiteralScalarString(value) if is_block else DoubleQuotedScalarString(value)
 
     yaml, out = YAML(), io.StringIO()
-    yaml.width = 2**30
+    yaml.width, yaml.default_flow_style = 2**30, flow
     yaml.dump(styled(value), out)
     return out.getvalue().rstrip("\n")

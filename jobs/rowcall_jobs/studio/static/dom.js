@@ -73,12 +73,19 @@ export function confirmed({ title, text, yes, input }) {
 /** Tells the list of steps that something other than the form has changed. */
 export const progressed = () => document.dispatchEvent(new Event("progressed"));
 
-/** Runs `action` once for each value of `key()`. Callers in between share its promise. */
+/**
+ * Runs `action` once for each value of `key()`. It is given a test of whether it is still the
+ * latest; the caller of one that is not waits for the latest.
+ */
 export function oncePer(key, action) {
   let last, promise;
+  let turns = 0;
   return ({ again = false } = {}) => {
     const now = JSON.stringify(key());
-    if (again || now !== last) [last, promise] = [now, action(() => last === now)];
-    return promise;
+    if (now === last && !again) return promise;
+    last = now;
+    const turn = ++turns;
+    const isCurrent = () => turn === turns;
+    return (promise = action(isCurrent).then(() => isCurrent() || promise));
   };
 }

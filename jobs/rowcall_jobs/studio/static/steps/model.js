@@ -19,10 +19,11 @@ const modelName = () => get("model").replace(/^models:\//, "").split(/[/@]/)[0];
 const versionKey = () => [state.form.current, get("registry"), get("model")];
 export const stored = () => info?.fields ?? {};
 
-const connect = oncePer(() => get("registry"), async () => {
+const connect = oncePer(() => get("registry"), async (isCurrent) => {
   const isAsked = Boolean(get("registry") || get("model") || byId("connect").ariaBusy === "true");
   Object.assign(byId("connected"), { hidden: !isAsked, className: "badge plain", textContent: "Connecting…" });
   const reply = await ask("models", {}, { problems: isAsked ? "show" : "ignore" });
+  if (!isCurrent()) return;
   names = reply?.models ?? [];
   const textContent = `Connected · ${counted(names.length, "model")}`;
   Object.assign(byId("connected"), { hidden: !reply, className: "badge good", textContent });
@@ -30,9 +31,10 @@ const connect = oncePer(() => get("registry"), async () => {
   if (reply) listVersions({ again: true });
 });
 
-const listVersions = oncePer(() => [get("registry"), modelName()], async () => {
+const listVersions = oncePer(() => [get("registry"), modelName()], async (isCurrent) => {
   versions = null;
-  if (names.includes(modelName())) versions = await ask("versions", { name: modelName() }, { problems: "show" });
+  const reply = names.includes(modelName()) && (await ask("versions", { name: modelName() }, { problems: "show" }));
+  if (isCurrent()) versions = reply;
   drawPickers();
 });
 

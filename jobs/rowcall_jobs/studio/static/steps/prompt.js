@@ -20,8 +20,9 @@ const texts = () => JSON.stringify(TEXTS.map(get));
 const chosen = () => entries.find((entry) => entry.uri === library.value);
 const loadedNames = () => Object.keys(state.form.processors[0]).filter((name) => TEXTS.includes(name) || name.startsWith("returns"));
 
-const list = oncePer(() => get("registry"), async () => {
+const list = oncePer(() => get("registry"), async (isCurrent) => {
   const reply = await ask("prompts", {}, { problems: "show" });
+  if (!isCurrent()) return;
   entries = reply?.prompts ?? [];
   const group = (label, some) =>
     some.length > 0 && h("optgroup", { label }, some.map(({ uri, name, version }) => option(uri, version ? `${name} (version ${version})` : name)));

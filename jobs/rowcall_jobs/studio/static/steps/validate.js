@@ -27,11 +27,11 @@ function newSeed() {
   return Math.floor(Math.random() * 100000);
 }
 
-const loadRows = oncePer(data.sourceKey, async () => {
+const loadRows = oncePer(data.sourceKey, async (isCurrent) => {
   picked.clear();
   table.clear("Reading the rows…", "");
   table.count = data.rowCount();
-  if (!(await table.load())) table.clear("No rows to show", "Choose the data in the first step.");
+  if (!(await table.load()) && isCurrent()) table.clear("No rows to show", "Choose the data in the first step.");
 });
 
 function selection() {
