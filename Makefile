@@ -70,7 +70,7 @@ chromium: .venv/.dev-installed
 # The oldest that rowcall supports. Spark 3.5 imports distutils, which setuptools supplies.
 $(OLD)/.installed: pyproject.toml
 	@echo "Installing Spark 3.5 and pandas 2 into $(OLD)."
-	@python3.10 -m venv $(OLD) >/dev/null 2>&1 || $(PYTHON) -m venv --clear $(OLD)
+	@PYENV_VERSION=3.10 python3.10 -m venv --clear $(OLD) >/dev/null 2>&1 || $(PYTHON) -m venv --clear $(OLD)
 	@$(OLD)/bin/pip install --editable ".[postgres]" "pyspark==3.5.*" "pandas==2.*" setuptools \
 		aiohttp hypothesis pytest pytest-timeout >$(OLD)/install.log 2>&1 || { \
 		tail -n 20 $(OLD)/install.log >&2; exit 1; }

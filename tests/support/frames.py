@@ -36,7 +36,9 @@ class Frames:
 
 
 def to_spark(spark, table):
-    return spark.createDataFrame(table) if HAS_ARROW_UDF else exactly_to_spark(spark, table)
+    if HAS_ARROW_UDF and len(table):  # Spark Connect takes no empty table
+        return spark.createDataFrame(table)
+    return exactly_to_spark(spark, table)
 
 
 def exactly_to_spark(spark, table):

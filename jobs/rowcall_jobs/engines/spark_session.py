@@ -18,6 +18,7 @@ from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
+from pyspark.sql.utils import is_remote
 
 import rowcall
 from rowcall import ConfigError, RowcallError
@@ -37,6 +38,10 @@ _MESSAGE_CHARS = 700
 
 def open_session() -> SparkSession:
     """The caller's own session as it is, or else a new one, which lasts as long as the process."""
+    if is_remote():
+        raise ConfigError(
+            "A job needs a classic Spark session. On Spark Connect, use Processor.from_file(job)."
+        )
     if active := SparkSession.getActiveSession():
         return active
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ

@@ -37,7 +37,8 @@ def matching(data: DataFrame, condition: str | None) -> DataFrame:
         return data
     try:
         data = data.where(condition)
-        data.schema  # noqa: B018 - Spark Connect analyses only when asked
+        # Spark Connect analyses only when asked, and a filter alone keeps the schema that it had.
+        data.selectExpr("*").schema  # noqa: B018 - asked for its error
     except AnalysisException as error:
         raise ConfigError(f"where: {str(error).strip().splitlines()[0]}") from None
     return data

@@ -97,7 +97,8 @@ def test_details_say_what_each_row_took(frames, echo, llm):
 def test_few_rows_in_many_partitions(frames, echo, llm, count):
     data = frames.of({"v": pa.array(["a", "b"][:count], pa.string())}, partitions=16)
     answered = echo(data)
-    assert list(getattr(answered, "column_names", answered.columns)) == ["v", "out", "out_error"]
+    names = answered.column_names if frames.kind == "arrow" else answered.columns
+    assert list(names) == ["v", "out", "out_error"]
     assert sorted(outputs(frames.rows(answered))) == ["a", "b"][:count]
     ways = [{}, {"random": 5}] + [{"where": "v >= 'a'"}] * (frames.kind != "arrow")
     for way in ways:
