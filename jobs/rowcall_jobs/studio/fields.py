@@ -49,6 +49,7 @@ def help_lines() -> dict[str, str]:
     groups += [("endpoint.", Gateway), ("endpoint.", Serving)]
     return {
         prefix + name: field.description.replace("`", "")
+        + (f" Default: {field.default:g}." if isinstance(field.default, int | float) else "")
         for prefix, group in groups
         for name, field in group.model_fields.items()
         if field.description and prefix + name in (*PROCESSOR, *JOB)

@@ -2,12 +2,13 @@
 
 import os
 import re
-from pathlib import PurePosixPath
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
 from rowcall.models import open_registry
 from rowcall_connectors.endpoints import same_origin
+from rowcall_jobs.job import Table
 from rowcall_jobs.studio.fields import ADDRESSES, ENDPOINT, FREE_TEXT, NotJson, value_at
 
 VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
@@ -81,7 +82,7 @@ def _path_fault(path: str, stated_format: Any) -> str | None:
         return "A path cannot hold a null character."
     if stated_format is None or str(stated_format).lower() in _BINARY_FORMATS:
         return None
-    if set(PurePosixPath(path.lower()).suffixes) & set(DATA_SUFFIXES):
+    if Table(path=path, format="any").extension in [each[1:] for each in DATA_SUFFIXES]:
         return None
     return f"The job states a format, so this must end like a data file (.csv). {_IN_THE_FILE}"
 
@@ -104,8 +105,7 @@ def registry_fault(typed: str, stated: str | None) -> str | None:
 
 def masked(shown: Any, stated: dict[str, Any]) -> Any:
     """With the value of each variable that the job reads put back as `${NAME}`, in every text."""
-    names = VARIABLE.findall(str(stated)) + re.findall(r"'token_env': '(\w+)'", str(stated))
-    values = {os.environ.get(name, "").strip(): name for name in names}
+    values = {os.environ.get(name, "").strip(): name for name in _variables(stated)}
     hidden = sorted((each for each in values if len(each) >= _SHORTEST_SECRET), key=len)
 
     def mask(part: Any) -> Any:
@@ -117,3 +117,11 @@ def masked(shown: Any, stated: dict[str, Any]) -> Any:
 
     pattern = re.compile("|".join(map(re.escape, reversed(hidden))))
     return mask(shown) if hidden else shown
+
+
+def _variables(stated: Any, key: Any = None) -> Iterator[str]:
+    if isinstance(stated, dict | list):
+        for name, each in stated.items() if isinstance(stated, dict) else enumerate(stated):
+            yield from _variables(each, name)
+    elif isinstance(stated, str) and key not in FREE_TEXT:
+        yield from [stated] if key == "token_env" else VARIABLE.findall(stated)

@@ -40,12 +40,21 @@ def _placed(problem: Problem, otherwise: str | None) -> dict[str, Any]:
     name = ".".join(map(str, path))
     field = next((each for each in _FIELDS if f"{name}.".startswith(f"{each}.")), None)
     if field is not None:
-        return {"field": field, "processor": processor, "message": problem.message}
+        return {"field": field, "processor": processor, "message": _plainly(problem.message)}
     message = str(Problem(path, problem.message))
     field = _named(message) or next(
         (field for sign, field in _SIGNS.items() if re.match(sign, message)), otherwise
     )
     return {"field": field, "processor": processor, "message": message}
+
+
+def _plainly(message: str) -> str:
+    """pydantic writes for programmers."""
+    message = re.sub(r"^Input should be (a valid (?=integer|number))?", "Must be ", message)
+    message = re.sub(r"(?<=^Must be )integer.*", "a whole number", message)
+    message = re.sub(r"(?<=^Must be )number.*", "a number, such as 0.5", message)
+    message = message.replace("Field required", "This is needed too")
+    return message if message.endswith((".", "?")) else f"{message}."
 
 
 def _named(message: str) -> str | None:

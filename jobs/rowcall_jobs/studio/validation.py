@@ -133,7 +133,13 @@ def _answer(record: Record) -> Cell:
     # A report cuts text short to fit a terminal; here it can be scrolled.
     if isinstance(record.answer, str):
         return replace(cell, text=printable(record.answer[:_ANSWER_CHARS]))
+    if isinstance(record.answer, list) and cell.text == as_json(record.answer):
+        return replace(cell, text=f"[{', '.join(map(_item, record.answer))}]")
     return cell
+
+
+def _item(value: Any) -> str:
+    return sections.text_of(value) if isinstance(value, float) else as_json(value)
 
 
 def _marked(cell: Cell, other: Cell) -> dict[str, Any]:

@@ -128,8 +128,9 @@ def test_settings_that_the_form_lacks_cannot_be_set(studio, llm, tmp_path):
 
 def test_a_stated_format_does_not_open_other_files(studio):
     client = studio(JOB.replace("in.csv", "{path: in.csv, format: csv}"))
-    client.type({"source.path": "job.yaml"})
-    assert "like a data file" in client.problems("rows")["source.path"]
+    for path in ("job.yaml", "job.yam[l.csv.x]"):
+        client.type({"source.path": path})
+        assert "like a data file" in client.problems("rows")["source.path"]
     client.type({"source.kind": "table", "source.table": "csv.`job.yaml`"})
     assert list(client.problems("rows")) == ["source.table"]
 

@@ -4,7 +4,8 @@ import { clearProblems, showProblems } from "./problems.js";
 import { state } from "./state.js";
 
 const POLL_MS = 250;
-const GONE = "The studio does not answer. If it was stopped, start it again; this page keeps what you typed.";
+const GONE =
+  "The studio does not answer. If it was stopped, start it again; this page keeps what you typed.";
 const latest = new Map();
 
 async function post(action, details) {
@@ -31,7 +32,8 @@ export async function ask(action, details = {}, { problems = "reveal", lane = ac
   if (latest.get(lane) !== turn) return null;
   clearProblems(action);
   if (ok) return body;
-  if (problems !== "ignore") showProblems(body.problems, action, { reveal: problems === "reveal", conflict });
+  if (problems !== "ignore")
+    showProblems(body.problems, action, { reveal: problems === "reveal", conflict });
   return null;
 }
 

@@ -16,9 +16,14 @@ export function fill(element, ...children) {
 
 export const option = (value, text = value) => h("option", { value }, text);
 export const empty = (title, text) => h("div.empty", {}, h("b", {}, title), h("span", {}, text));
-export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+export const counted = (count, noun) =>
+  `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 export const pairs = (list) =>
-  h("dl", {}, list.map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]));
+  h(
+    "dl",
+    {},
+    list.map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]),
+  );
 
 export function tiles(list) {
   const tile = ({ name, text, note, tone = "" }) =>
@@ -29,7 +34,8 @@ export function tiles(list) {
 /** The options, and the chosen value too if they lack it, so that it is never lost. */
 export function offer(select, options, value, other = value) {
   const chosen = fill(select, options);
-  if (![...chosen.options].some((each) => each.value === value)) chosen.prepend(option(value, other));
+  if (![...chosen.options].some((each) => each.value === value))
+    chosen.prepend(option(value, other));
   chosen.value = value;
 }
 
@@ -53,7 +59,10 @@ export function toast(text) {
 /** Resolves to the typed text, or to true if there is no `input`; to null if it is cancelled. */
 export function confirmed({ title, text, yes, input }) {
   const dialog = byId("dialog");
-  const box = Object.assign(byId("dialog-input"), { hidden: input === undefined, value: input ?? "" });
+  const box = Object.assign(byId("dialog-input"), {
+    hidden: input === undefined,
+    value: input ?? "",
+  });
   fill(byId("dialog-title"), title);
   fill(byId("dialog-text"), text);
   fill(byId("dialog-yes"), yes).onclick = () => dialog.close("yes");

@@ -29,11 +29,16 @@ function control(field, id) {
   const { field: name, label, radios, rows, placeholder = "" } = field.dataset;
   const oninput = (event) => set({ [name]: event.target.value });
   if (radios) {
-    const radio = ([value, text]) => h("label", {}, h("input", { type: "radio", name: id, value, oninput }), text);
+    const radio = ([value, text]) =>
+      h("label", {}, h("input", { type: "radio", name: id, value, oninput }), text);
     return h("div.segments", { role: "radiogroup", ariaLabel: label }, listed(radios).map(radio));
   }
   const typing = { id, oninput, placeholder, spellcheck: false, autocomplete: "off" };
-  const made = field.choices ? h("select", { id, oninput }) : rows ? h("textarea", { ...typing, rows }) : h("input", typing);
+  const made = field.choices
+    ? h("select", { id, oninput })
+    : rows
+      ? h("textarea", { ...typing, rows })
+      : h("input", typing);
   made.setAttribute("aria-describedby", `${id}-help`);
   return made;
 }
@@ -42,7 +47,8 @@ function refresh(field) {
   const { field: name, help, other, label } = field.dataset;
   const [value, lock] = [get(name), lockOf(name)];
   field.children[0].textContent = label;
-  field.children[2].textContent = (name.endsWith(".kind") ? null : lock) ?? help ?? state.help[name] ?? "";
+  field.children[2].textContent =
+    (name.endsWith(".kind") ? null : lock) ?? help ?? state.help[name] ?? "";
   for (const each of field.querySelectorAll("input, select, textarea")) {
     each.disabled = Boolean(lock);
     if (each.type === "radio") each.checked = each.value === value;
@@ -53,9 +59,15 @@ function refresh(field) {
 
 function showChoices(select, choices, value, other) {
   // Building an open list anew would close it.
-  if (select.shown === choices && select.value === value && select.length === choices.length) return;
+  if (select.shown === choices && select.value === value && select.length === choices.length)
+    return;
   select.shown = choices;
-  offer(select, choices.map((pair) => option(...pair)), value, other);
+  offer(
+    select,
+    choices.map((pair) => option(...pair)),
+    value,
+    other,
+  );
 }
 
 export function refreshFields() {

@@ -1,7 +1,7 @@
 // Opens the job, and moves between the steps.
 
 import { ask } from "./api.js";
-import { byId, fill, h, offer, onPress, option } from "./dom.js";
+import { byId, fill, h, offer, onPress, option, toast } from "./dom.js";
 import { clearProblems } from "./problems.js";
 import { adopt, choose, isDirty, onChange, state } from "./state.js";
 import * as data from "./steps/data.js";
@@ -13,17 +13,23 @@ import * as prompt from "./steps/prompt.js";
 import * as validate from "./steps/validate.js";
 
 // Each step has `enter()`, and `summary()`, which gives its line in the list and whether it is done.
-const steps = Object.entries({ data, model, prompt, parameters, validate, finish }).map(([id, step]) => {
-  const button = h("button", { onclick: () => go(id) });
-  return { id, button, section: byId(id), ...step };
-});
+const steps = Object.entries({ data, model, prompt, parameters, validate, finish }).map(
+  ([id, step]) => {
+    const button = h("button", { onclick: () => go(id) });
+    return { id, button, section: byId(id), ...step };
+  },
+);
 let current = 0;
 
 function go(id, { focus = true } = {}) {
-  current = Math.max(0, steps.findIndex((step) => step.id === id));
+  current = Math.max(
+    0,
+    steps.findIndex((step) => step.id === id),
+  );
   steps.forEach((step, index) => (step.section.hidden = index !== current));
   history.replaceState(null, "", `#${steps[current].id}`);
   byId("page").scrollTop = 0;
+  toast("");
   if (focus) steps[current].section.querySelector("h1").focus();
   drawFrame();
   steps[current].enter();
@@ -36,18 +42,31 @@ function drawFrame() {
     const isFaulty = Boolean(section.querySelector(".error[data-origin]"));
     const mark = isFaulty ? "!" : isDone && index !== current ? "✓" : index + 1;
     // The parts stay, since a click that starts on a part which is replaced is lost.
-    if (!button.firstChild) fill(button, h("span.number", { ariaHidden: "true" }), h("span"), h("small"));
-    [mark, section.dataset.title, isFaulty ? "Needs a change" : text].forEach((part, at) => (button.children[at].textContent = part));
+    if (!button.firstChild)
+      fill(button, h("span.number", { ariaHidden: "true" }), h("span"), h("small"));
+    [mark, section.dataset.title, isFaulty ? "Needs a change" : text].forEach(
+      (part, at) => (button.children[at].textContent = part),
+    );
     button.className = isFaulty ? "faulty" : isDone ? "done" : "";
     button.ariaCurrent = index === current ? "step" : null;
   });
   const following = steps[current + 1];
+  byId("done").hidden = Boolean(following);
   byId("back").disabled = current === 0;
-  Object.assign(byId("next"), { hidden: !following, textContent: `Next: ${following?.section.dataset.title}` });
+  Object.assign(byId("next"), {
+    hidden: !following,
+    textContent: `Next: ${following?.section.dataset.title}`,
+  });
   Object.assign(byId("file-name"), { textContent: state.file.name, title: state.file.path });
-  byId("file-state").textContent = !state.file.exists ? "Not saved yet" : isDirty() ? "Unsaved changes" : "Saved";
+  byId("file-state").textContent = !state.file.exists
+    ? "Not saved yet"
+    : isDirty()
+      ? "Unsaved changes"
+      : "Saved";
   const { processors } = state.form;
-  const choices = processors.map((each, index) => option(String(index), `${index + 1}. ${each.output || "output"}`));
+  const choices = processors.map((each, index) =>
+    option(String(index), `${index + 1}. ${each.output || "output"}`),
+  );
   byId("processors").hidden = processors.length < 2;
   offer(byId("processor"), choices, String(state.form.current));
 }
@@ -64,7 +83,10 @@ async function open() {
   await inputs.ready();
 }
 
-fill(byId("steps"), steps.map(({ button }) => h("li", {}, button)));
+fill(
+  byId("steps"),
+  steps.map(({ button }) => h("li", {}, button)),
+);
 byId("back").onclick = () => go(steps[current - 1].id);
 byId("next").onclick = () => go(steps[current + 1].id);
 byId("processor").onchange = (event) => {

@@ -4,12 +4,24 @@ import { byId, h } from "./dom.js";
 import { choose, get, onChange, state } from "./state.js";
 
 const CONTROLS = "input, select, textarea";
+// A change to one of these may be the cure for an error at another.
+const RELATED = [
+  /^returns/,
+  /^source\./,
+  /^sink\./,
+  /^(endpoint\.|model$|type$)/,
+  /^(system|prompt|inputs)$/,
+];
 let serial = 0;
 
 const notify = (name, detail) => document.dispatchEvent(new CustomEvent(name, { detail }));
 
 function placeOf(field) {
-  const names = [field === "returns" && `returns.${get("returns")}`, field, field.replace(".path", ".table")];
+  const names = [
+    field === "returns" && `returns.${get("returns")}`,
+    field,
+    field.replace(".path", ".table"),
+  ];
   const places = names.flatMap((name) => [...document.querySelectorAll(`[data-errors="${name}"]`)]);
   return places.find((place) => place.closest("[hidden]")?.tagName !== "DIV");
 }
@@ -20,7 +32,8 @@ export function showProblems(problems, origin, { reveal = true, conflict = false
   const homeless = [];
   let first;
   for (const { field, message, processor } of problems) {
-    const place = field && (processor ?? state.form.current) === state.form.current && placeOf(field);
+    const place =
+      field && (processor ?? state.form.current) === state.form.current && placeOf(field);
     if (!place) {
       homeless.push(field && !message.startsWith(field) ? `${field}: ${message}` : message);
       continue;
@@ -50,7 +63,9 @@ export function showProblems(problems, origin, { reveal = true, conflict = false
 
 /** Those that came from one action, or else all. */
 export function clearProblems(origin) {
-  remove(document.querySelectorAll(origin ? `.error[data-origin="${origin}"]` : ".error[data-origin]"));
+  remove(
+    document.querySelectorAll(origin ? `.error[data-origin="${origin}"]` : ".error[data-origin]"),
+  );
   if (!origin || byId("alert").dataset.origin === origin) byId("alert").hidden = true;
 }
 
@@ -64,8 +79,8 @@ function remove(notes) {
 
 onChange((names) => {
   const notes = [...document.querySelectorAll(".error[data-field]")];
-  const group = (name) => name.split(".")[0];
-  const concerns = (name, field) => name === field || (group(name) === group(field) && /^(returns|source|sink)/.test(name));
+  const concerns = (name, field) =>
+    name === field || RELATED.some((group) => group.test(name) && group.test(field));
   remove(notes.filter((note) => names.some((name) => concerns(name, note.dataset.field))));
 });
 byId("dismiss").onclick = () => (byId("alert").hidden = true);

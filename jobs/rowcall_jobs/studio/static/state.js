@@ -13,13 +13,16 @@ export const asSaved = (name) => holder(name, state.saved)[name];
 export const lockOf = (name) => state.locks[state.form.current][name];
 export const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
 export const isDirty = () => !same(valuesOf(state.form), valuesOf(state.saved));
-export const onChange = (listener) => changes.addEventListener("change", (event) => listener(event.detail));
+export const onChange = (listener) =>
+  changes.addEventListener("change", (event) => listener(event.detail));
 
 const valuesOf = (form) => [form.job, ...form.processors];
 
 /** `implied` values are what the file already means, so they are no unsaved change. */
 export function set(values, { implied = false } = {}) {
-  const names = Object.keys(values).filter((name) => !lockOf(name) && !same(get(name), values[name]));
+  const names = Object.keys(values).filter(
+    (name) => !lockOf(name) && !same(get(name), values[name]),
+  );
   for (const name of names) {
     holder(name)[name] = values[name];
     if (implied) holder(name, state.saved)[name] = values[name];

@@ -10,14 +10,20 @@ const table = new SourceTable(byId("source-rows"));
 let suggestedSink = "";
 
 const place = () => get(`source.${get("source.kind")}`);
-export const sourceKey = () => Object.entries(state.form.job).filter(([name]) => name.startsWith("source."));
+export const sourceKey = () =>
+  Object.entries(state.form.job).filter(([name]) => name.startsWith("source."));
 export const rowCount = () => table.count;
 
 export const ready = oncePer(sourceKey, async (isCurrent) => {
   const isKept = state.kept[0].includes("source.format");
-  if (!place() && !isKept) return table.clear("No data yet", "Name a file or a table above, and its rows appear here.");
-  table.clear("Reading the rows…", get("source.kind") === "table" ? "Spark takes a moment to start." : "");
-  if (!(await table.load())) return isCurrent() && table.clear("No rows to show", "The message above says why.");
+  if (!place() && !isKept)
+    return table.clear("No data yet", "Name a file or a table above, and its rows appear here.");
+  table.clear(
+    "Reading the rows…",
+    get("source.kind") === "table" ? "Spark takes a moment to start." : "",
+  );
+  if (!(await table.load()))
+    return isCurrent() && table.clear("No rows to show", "The message above says why.");
   fill(byId("files"));
   suggestSink();
   progressed();
@@ -31,9 +37,14 @@ async function count(isCurrent) {
 }
 
 function suggestSink() {
-  const isOpen = get("sink.path") === suggestedSink && !get("sink.table") && !state.kept[0].includes("sink.format");
+  const isOpen =
+    get("sink.path") === suggestedSink &&
+    !get("sink.table") &&
+    !state.kept[0].includes("sink.format");
   if (!isOpen) return;
-  const [, stem, ending = "parquet"] = place().match(/([^/\\]*?)(?:\.(csv|tsv|xlsx|jsonl|parquet))?(?:\.(?:gz|bz2|zst))?[/\\]*$/i);
+  const [, stem, ending = "parquet"] = place().match(
+    /([^/\\]*?)(?:\.(csv|tsv|xlsx|jsonl|parquet))?(?:\.(?:gz|bz2|zst))?[/\\]*$/i,
+  );
   suggestedSink = `${stem.replace(/[*?[\]${}]/g, "") || "rows"}-answers.${ending}`;
   set({ "sink.path": suggestedSink });
 }
@@ -45,11 +56,14 @@ async function offerFiles() {
     byId("load").focus();
     ready();
   };
-  const chip = ({ path, size }) => h("button", { onclick: () => pick(path) }, path, h("small", {}, size));
-  if (!table.page && files.length) fill(byId("files"), h("span.help", {}, "Found nearby:"), files.map(chip));
+  const chip = ({ path, size }) =>
+    h("button", { onclick: () => pick(path) }, path, h("small", {}, size));
+  if (!table.page && files.length)
+    fill(byId("files"), h("span.help", {}, "Found nearby:"), files.map(chip));
 }
 
 export async function enter() {
+  byId("filtered").hidden = !state.kept[0].includes("source.where");
   await ready();
   if (!table.page) offerFiles();
 }

@@ -7,12 +7,13 @@ import { isDirty, markSaved, onChange, state } from "../state.js";
 import { ready } from "./inputs.js";
 import { isValidated } from "./validate.js";
 
-const SNIPPETS = { python: "Python", command: "Command line", spark: "On a cluster" };
+const SNIPPETS = { command: "Command line", spark: "On a cluster", python: "Python" };
 const ENDINGS = { 0: "Finished", 1: "Stopped", 3: "Finished, with too many failed rows" };
 let snippets = null;
 let run = { state: "idle" };
 
 const isRunning = () => run.state === "running";
+const ending = () => ENDINGS[run.summary?.exit_status];
 const whole = (count) => count.toLocaleString("en");
 
 function draw() {
@@ -20,37 +21,64 @@ function draw() {
   const kept = state.kept[state.form.current];
   byId("kept").hidden = !kept.length;
   byId("kept").textContent = `Kept as the file has them: ${kept.join(", ")}.`;
-  byId("unvalidated").textContent = isValidated() ? "" : "These settings have not been validated.";
+  byId("unvalidated").hidden = isValidated() || run.state !== "idle";
   byId("done").className = isSaved ? "" : "primary";
   byId("run-card").hidden = !isSaved && run.state === "idle";
   Object.assign(byId("run"), { hidden: isRunning(), disabled: !isSaved });
   byId("stop").hidden = !isRunning();
   if (isSaved === Boolean(byId("saved").querySelector("pre")) && byId("saved").firstChild) return;
-  if (!isSaved) return fill(byId("saved"), empty(`Done saves ${state.file.name}`, "Its comments, and settings that this form does not show, are kept."));
-  fill(byId("saved"), h("h2", {}, state.file.name, h("span.badge.good", {}, "Saved")), Object.entries(SNIPPETS).map(snippet));
+  if (!isSaved)
+    return fill(
+      byId("saved"),
+      empty(
+        `Done saves ${state.file.name}`,
+        "Comments and other settings in the file are kept. The commands that run it then appear here.",
+      ),
+    );
+  fill(
+    byId("saved"),
+    h("h2", {}, state.file.name, h("span.badge.good", {}, "Saved")),
+    Object.entries(SNIPPETS).map(snippet),
+  );
 }
 
 function snippet([name, title]) {
   const onclick = () => navigator.clipboard.writeText(snippets[name]).then(() => toast("Copied."));
   const copy = h("button.quiet.small", { onclick, ariaLabel: `Copy: ${title}` }, "Copy");
-  return h("div.snippet", {}, h("h3", {}, title), copy, h("pre", { id: `snippet-${name}` }, snippets[name]));
+  return h(
+    "div.snippet",
+    {},
+    h("h3", {}, title),
+    copy,
+    h("pre", { id: `snippet-${name}` }, snippets[name]),
+  );
 }
 
 function drawRun(status) {
   const hadFocus = ["run", "stop"].includes(document.activeElement.id);
   const { summary, elapsed, left, text } = (run = status);
-  byId("run-title").textContent = isRunning() ? "Running" : run.state === "idle" ? "Run it here" : (ENDINGS[summary?.exit_status] ?? "Stopped");
-  const bar = h("progress.wide", { ariaLabel: "Run", ...(summary && { max: summary.total || 1, value: summary.rows }) });
+  byId("run-title").textContent =
+    ending() ?? (isRunning() ? "Running" : run.problems ? "Not started" : "Stopped");
+  const bar = h("progress.wide", {
+    ariaLabel: "Run",
+    ...(summary && { max: summary.total || 1, value: summary.rows }),
+  });
   const figures = summary && [
     { name: "Rows", text: whole(summary.rows), note: `of ${whole(summary.total)}` },
     { name: "Failed", text: whole(summary.failed) },
-    { name: "Calls", text: whole(summary.calls), note: summary.cost === null ? "" : `cost ${Number(summary.cost.toPrecision(3))}` },
+    {
+      name: "Calls",
+      text: whole(summary.calls),
+      note: summary.cost === null ? "" : `cost ${Number(summary.cost.toPrecision(3))}`,
+    },
     { name: "Time", text: elapsed, note: left && `${left} left` },
   ];
   fill(
     byId("run-status"),
     (summary || isRunning()) && bar,
-    figures ? tiles(figures) : isRunning() && h("p.help", {}, "Checking the job and reading the source…"),
+    figures
+      ? tiles(figures)
+      : isRunning() && h("p.help", {}, "Checking the job and reading the source…"),
     Number.isInteger(summary?.exit_status) && h("pre", { role: "status" }, text),
     summary?.reason && h("p.notice.bad", {}, summary.reason),
   );
@@ -73,14 +101,17 @@ async function save() {
   snippets = reply.snippets;
   fill(byId("saved"));
   markSaved(reply, sent);
-  toast(`Saved ${state.file.path}`);
+  toast(`Saved ${state.file.name}.`);
 }
 
 // A run goes on while the page is reloaded.
-const rejoin = oncePer(() => 0, async () => {
-  const status = await ask("progress", { form: null });
-  if (status?.state === "running") watch(status);
-});
+const rejoin = oncePer(
+  () => 0,
+  async () => {
+    const status = await ask("progress", { form: null });
+    if (status?.state === "running") watch(status);
+  },
+);
 
 export function enter() {
   draw();
@@ -88,9 +119,10 @@ export function enter() {
 }
 
 export function summary() {
-  if (isRunning()) return [run.summary ? `Running: ${whole(run.summary.rows)} rows` : "Running", false];
+  if (isRunning())
+    return [run.summary ? `Running: ${whole(run.summary.rows)} rows` : "Running", false];
   const isSaved = Boolean(snippets) && !isDirty();
-  return [isSaved ? (ENDINGS[run.summary?.exit_status] ?? "Saved") : "Notes, save and run", isSaved];
+  return [isSaved ? (ending() ?? "Saved") : "Notes, save and run", isSaved];
 }
 
 onChange(draw);

@@ -15,26 +15,29 @@ export const inputs = () => found;
 export const modelType = () => get("type") || found.type || "llm";
 
 const DECIDING = ["model", "type", "endpoint.kind", "system", "prompt", "saved_prompt", "inputs"];
-const match = oncePer(() => [state.form.current, data.sourceKey(), model.stored(), DECIDING.map(get)], async (isCurrent) => {
-  const mine = (picks[state.form.current] ??= new Map());
-  const isList = Array.isArray(get("inputs"));
-  if (!isList) Object.entries(get("inputs")).forEach((pair) => mine.set(...pair));
-  const reply = await ask("inputs", {}, { problems: "show" });
-  if (!reply || !isCurrent()) return;
-  found = reply;
-  // With no placeholder known, as while the registry is away, the mapping stays as it is.
-  if (found.inputs?.length && !isList) {
-    const names = found.inputs.map((each) => each.name);
-    set({ inputs: Object.fromEntries([...mine].filter(([name]) => names.includes(name))) });
-  }
-  draw();
-  progressed();
-});
+const match = oncePer(
+  () => [state.form.current, data.sourceKey(), model.stored(), DECIDING.map(get)],
+  async (isCurrent) => {
+    const mine = (picks[state.form.current] ??= new Map());
+    const isList = Array.isArray(get("inputs"));
+    if (!isList) Object.entries(get("inputs")).forEach((pair) => mine.set(...pair));
+    const reply = await ask("inputs", {}, { problems: "show" });
+    if (!reply || !isCurrent()) return;
+    found = reply;
+    // With no placeholder known, as while the registry is away, the mapping stays as it is.
+    if (found.inputs?.length && !isList) {
+      const names = found.inputs.map((each) => each.name);
+      set({ inputs: Object.fromEntries([...mine].filter(([name]) => names.includes(name))) });
+    }
+    draw();
+    progressed();
+  },
+);
 
 export async function ready() {
   await Promise.all([data.ready(), model.ready()]);
   // Matching may change the mapping, and typing may go on meanwhile.
-  for (let done; done !== match(); ) await (done = match());
+  for (let done; done !== match();) await (done = match());
 }
 
 function pick(name, column) {
@@ -54,10 +57,24 @@ function picker(id, value, blank, onchange) {
 function named({ name, type, required, picked, column, example }, index) {
   const id = `input-${index}`;
   const label = h("code", {}, found.type === "ml" ? name : `{${name}}`);
-  const missing = picked ? `The data has no column ${picked}.` : "No column has this name. Choose one.";
-  const note = column || (!required && !picked) ? h("p.help", {}, example && `First row: ${example}`) : h("p.error", {}, missing);
-  const select = picker(id, column ?? picked ?? "", required ? "Choose a column…" : "Not sent", (value) => pick(name, value));
-  return h("div.input", {}, h("label", { htmlFor: id }, label, type && h("small", {}, type)), select, note);
+  const missing = picked ? `The data has no column ${picked}.` : "No column has this name.";
+  const note =
+    column || (!required && !picked)
+      ? h("p.help", {}, example && `First row: ${example}`)
+      : h("p.error", {}, missing);
+  const select = picker(
+    id,
+    column ?? picked ?? "",
+    required ? "Choose a column…" : "Not sent",
+    (value) => pick(name, value),
+  );
+  return h(
+    "div.input",
+    {},
+    h("label", { htmlFor: id }, label, type && h("small", {}, type)),
+    select,
+    note,
+  );
 }
 
 function inOrder() {
@@ -67,7 +84,14 @@ function inOrder() {
     const select = picker(`input-${index}`, column, column ? "Remove" : "Add a column…", change);
     return h("div.input", {}, h("label", { htmlFor: select.id }, `Column ${index + 1}`), select);
   };
-  return [h("p.help", {}, "This model names no inputs. Give its columns in the order that it takes them."), [...chosen, ""].map(row)];
+  return [
+    h(
+      "p.help",
+      {},
+      "This model names no inputs. Give its columns in the order that it takes them.",
+    ),
+    [...chosen, ""].map(row),
+  ];
 }
 
 function draw() {
@@ -75,8 +99,16 @@ function draw() {
   if (now === drawn) return;
   drawn = now;
   const focused = byId("inputs").contains(document.activeElement) && document.activeElement.id;
-  const none = h("p.help", {}, "None yet. Type a name in braces, such as {text}, and it appears here.");
-  byId("inputs-title").textContent = found.type === "ml" ? "Features" : found.inputs ? "Placeholders" : "Inputs";
-  fill(byId("inputs"), found.inputs === null ? inOrder() : found.inputs.length ? found.inputs.map(named) : none);
+  const none = h(
+    "p.help",
+    {},
+    "None yet. Type a name in braces, such as {text}, and it appears here.",
+  );
+  byId("inputs-title").textContent =
+    found.type === "ml" ? "Features" : found.inputs ? "Placeholders" : "Inputs";
+  fill(
+    byId("inputs"),
+    found.inputs === null ? inOrder() : found.inputs.length ? found.inputs.map(named) : none,
+  );
   if (focused) byId(focused)?.focus();
 }

@@ -1,49 +1,84 @@
 // Step 2: the registry, the model and its version, and where it is served.
 
 import { ask } from "../api.js";
-import { byId, confirmed, counted, offer, oncePer, onPress, option, progressed, toast } from "../dom.js";
+import {
+  byId,
+  confirmed,
+  counted,
+  offer,
+  oncePer,
+  onPress,
+  option,
+  progressed,
+  toast,
+} from "../dom.js";
 import { controlOf, fieldsOf, refreshFields, setChoices } from "../fields.js";
 import { clearProblems } from "../problems.js";
 import { asSaved, get, lockOf, onChange, set, state } from "../state.js";
 import { drawInfo } from "./model_info.js";
 
 const URL_LABELS = { gateway: "Gateway URL", openai: "Base URL", serving: "Serving URL" };
-const GROUPS = [/^type$/, /^endpoint\./, /^(system|prompt|saved_prompt)$/, /^returns/, /^params\./, /^price\./];
+const GROUPS = [
+  /^type$/,
+  /^endpoint\./,
+  /^(system|prompt|saved_prompt)$/,
+  /^returns/,
+  /^params\./,
+  /^price\./,
+];
 let names = [];
 let versions = null;
 let info = null;
 // What "Show model info" has put in each processor's fields. It gives way to the next model's.
 const filled = [];
 
-const modelName = () => get("model").replace(/^models:\//, "").split(/[/@]/)[0];
+const modelName = () =>
+  get("model")
+    .replace(/^models:\//, "")
+    .split(/[/@]/)[0];
 const versionKey = () => [state.form.current, get("registry"), get("model")];
 export const stored = () => info?.fields ?? {};
 
-const connect = oncePer(() => get("registry"), async (isCurrent) => {
-  const isAsked = Boolean(get("registry") || get("model") || byId("connect").ariaBusy === "true");
-  Object.assign(byId("connected"), { hidden: !isAsked, className: "badge plain", textContent: "Connecting…" });
-  const reply = await ask("models", {}, { problems: isAsked ? "show" : "ignore" });
-  if (!isCurrent()) return;
-  names = reply?.models ?? [];
-  const textContent = `Connected · ${counted(names.length, "model")}`;
-  Object.assign(byId("connected"), { hidden: !reply, className: "badge good", textContent });
-  drawPickers();
-  if (reply) listVersions({ again: true });
-});
+const connect = oncePer(
+  () => get("registry"),
+  async (isCurrent) => {
+    const isAsked = Boolean(get("registry") || get("model") || byId("connect").ariaBusy === "true");
+    Object.assign(byId("connected"), {
+      hidden: !isAsked,
+      className: "badge plain",
+      textContent: "Connecting…",
+    });
+    const reply = await ask("models", {}, { problems: isAsked ? "show" : "ignore" });
+    if (!isCurrent()) return;
+    names = reply?.models ?? [];
+    const textContent = `Connected · ${counted(names.length, "model")}`;
+    Object.assign(byId("connected"), { hidden: !reply, className: "badge good", textContent });
+    drawPickers();
+    if (reply) listVersions({ again: true });
+  },
+);
 
-const listVersions = oncePer(() => [get("registry"), modelName()], async (isCurrent) => {
-  versions = null;
-  const reply = names.includes(modelName()) && (await ask("versions", { name: modelName() }, { problems: "show" }));
-  if (isCurrent()) versions = reply;
-  drawPickers();
-});
+const listVersions = oncePer(
+  () => [get("registry"), modelName()],
+  async (isCurrent) => {
+    versions = null;
+    const reply =
+      names.includes(modelName()) &&
+      (await ask("versions", { name: modelName() }, { problems: "show" }));
+    if (isCurrent()) versions = reply;
+    drawPickers();
+  },
+);
 
-const listRoutes = oncePer(() => [...versionKey().slice(0, 2), get("endpoint.kind"), get("endpoint.url")], async (isCurrent) => {
-  const isGateway = get("endpoint.kind") === "gateway" && get("endpoint.url");
-  if (!isGateway) clearProblems("routes");
-  const reply = isGateway && (await ask("routes", {}, { problems: "show" }));
-  if (isCurrent()) setChoices("endpoint.route", reply?.routes);
-});
+const listRoutes = oncePer(
+  () => [...versionKey().slice(0, 2), get("endpoint.kind"), get("endpoint.url")],
+  async (isCurrent) => {
+    const isGateway = get("endpoint.kind") === "gateway" && get("endpoint.url");
+    if (!isGateway) clearProblems("routes");
+    const reply = isGateway && (await ask("routes", {}, { problems: "show" }));
+    if (isCurrent()) setChoices("endpoint.route", reply?.routes);
+  },
+);
 
 /** The version's details are known, and its type and endpoint stand in for empty fields. */
 export const ready = oncePer(versionKey, async (isCurrent) => {
@@ -60,9 +95,12 @@ function fillIn(groups, { overwrite = [], implied = false }) {
   const mine = (filled[state.form.current] ??= {});
   for (const group of groups) {
     const values = Object.entries(info.fields).filter(([name]) => group.test(name));
-    const isFree = values.every(([name, value]) => ["", value].includes(get(name)) || name === "endpoint.kind");
+    const isFree = values.every(
+      ([name, value]) => ["", value].includes(get(name)) || name === "endpoint.kind",
+    );
     const isLocked = values.some(([name]) => lockOf(name));
-    if (isLocked || !values.some(([, value]) => value) || !(isFree || overwrite.includes(group))) continue;
+    if (isLocked || !values.some(([, value]) => value) || !(isFree || overwrite.includes(group)))
+      continue;
     mine[group.source] = values;
     set(Object.fromEntries(values), { implied });
   }
@@ -88,8 +126,19 @@ function drawPickers() {
     aliases.map(([alias, version]) => option(`${name}@${alias}`, `@${alias} (version ${version})`)),
     (versions?.versions ?? []).map((version) => option(`${name}/${version}`, `Version ${version}`)),
   ];
-  offer(byId("model-name"), [option("", names.length ? "Choose…" : "None"), names.map((each) => option(each))], name);
-  offer(byId("model-version"), choices, get("model"), get("model").split(/(?=[/@])/).at(-1));
+  offer(
+    byId("model-name"),
+    [option("", names.length ? "Choose…" : "None"), names.map((each) => option(each))],
+    name,
+  );
+  offer(
+    byId("model-version"),
+    choices,
+    get("model"),
+    get("model")
+      .split(/(?=[/@])/)
+      .at(-1),
+  );
   byId("model-name").disabled = Boolean(lockOf("model"));
   byId("model-version").disabled = Boolean(lockOf("model")) || !name;
   byId("describe").disabled = byId("link").disabled = !name;
@@ -120,8 +169,13 @@ export function enter() {
 }
 
 export function summary() {
-  const isServed = Boolean(get("endpoint.url") || stored()["endpoint.url"] || get("endpoint.kind") === "function");
-  const named = get("endpoint.kind") === "function" ? "A Python function" : get("endpoint.url").replace(/^https?:\/\//, "");
+  const isServed = Boolean(
+    get("endpoint.url") || stored()["endpoint.url"] || get("endpoint.kind") === "function",
+  );
+  const named =
+    get("endpoint.kind") === "function"
+      ? "A Python function"
+      : get("endpoint.url").replace(/^https?:\/\//, "");
   return [get("model") || named || "From the registry", isServed];
 }
 
@@ -135,12 +189,14 @@ onChange((changed) => {
 });
 fieldsOf("type")[0].onchange = () => {
   const isMl = get("type") === "ml";
-  if (isMl || ["", "serving"].includes(get("endpoint.kind"))) set({ "endpoint.kind": isMl ? "serving" : "gateway" });
+  if (isMl || ["", "serving"].includes(get("endpoint.kind")))
+    set({ "endpoint.kind": isMl ? "serving" : "gateway" });
   listRoutes();
 };
 controlOf("endpoint.kind").onchange = controlOf("endpoint.url").onchange = () => listRoutes();
 controlOf("registry").onchange = () => connect().then(() => ready());
-byId("model-name").onchange = byId("model-version").onchange = (event) => chooseModel(event.target.value);
+byId("model-name").onchange = byId("model-version").onchange = (event) =>
+  chooseModel(event.target.value);
 onPress("connect", () => connect({ again: true }).then(() => listRoutes({ again: true })));
 onPress("describe", showInfo);
 onPress("link", link);

@@ -14,18 +14,34 @@ function typeOf(part) {
 
 function signature({ inputs, outputs, params }) {
   const listed = (title, parts) =>
-    parts?.length > 0 && [h("h3", {}, title), pairs(parts.map((part) => [part.name ?? "(unnamed)", h("code", {}, typeOf(part))]))];
-  return [listed("Signature: inputs", inputs), listed("Signature: outputs", outputs), listed("Signature: parameters", params)];
+    parts?.length > 0 && [
+      h("h3", {}, title),
+      pairs(parts.map((part) => [part.name ?? "(unnamed)", h("code", {}, typeOf(part))])),
+    ];
+  return [
+    listed("Signature: inputs", inputs),
+    listed("Signature: outputs", outputs),
+    listed("Signature: parameters", params),
+  ];
 }
 
 export function drawInfo(info, isLoading) {
   if (!info) {
     const waiting = "The details that are stored on a version, and its signature, appear here.";
-    return fill(byId("info"), isLoading ? empty("Asking the registry…", "") : empty("No model info yet", waiting));
+    return fill(
+      byId("info"),
+      isLoading ? empty("Asking the registry…", "") : empty("No model info yet", waiting),
+    );
   }
   const details = Object.entries(info.fields)
-    .filter(([name, value]) => value && name !== "inputs" && !(name === "returns" && info.fields[`returns.${value}`]))
-    .map(([name, value]) => [LABELS[name] ?? labelOf(name), name === "type" ? TYPES[value] : value]);
+    .filter(
+      ([name, value]) =>
+        value && name !== "inputs" && !(name === "returns" && info.fields[`returns.${value}`]),
+    )
+    .map(([name, value]) => [
+      LABELS[name] ?? labelOf(name),
+      name === "type" ? TYPES[value] : value,
+    ]);
   if (info.serves) details.push(["Serves", info.serves]);
   const aliases = info.aliases.map((alias) => h("span.badge", {}, `@${alias}`));
   fill(
@@ -33,7 +49,11 @@ export function drawInfo(info, isLoading) {
     h("h2", {}, info.name, h("span.badge.plain", {}, `Version ${info.version}`), aliases),
     info.description && h("p.help", {}, info.description),
     h("h3", {}, "Stored details"),
-    details.length ? pairs(details) : h("p.help", {}, "None yet. Say where it is served, then store that on this version."),
-    info.signature ? signature(info.signature) : [h("h3", {}, "Signature"), h("p.help", {}, "This version has none.")],
+    details.length
+      ? pairs(details)
+      : h("p.help", {}, "None yet. Say where it is served, then store that on this version."),
+    info.signature
+      ? signature(info.signature)
+      : [h("h3", {}, "Signature"), h("p.help", {}, "This version has none.")],
   );
 }

@@ -13,7 +13,9 @@ function draw() {
     for (const field of document.querySelectorAll(selector)) {
       const name = field.dataset.field;
       field.hidden = !applies && !get(name);
-      controlOf(name).placeholder = stored()[name] ? `${stored()[name]} (stored on the version)` : (field.dataset.placeholder ?? "");
+      controlOf(name).placeholder = stored()[name]
+        ? `${stored()[name]} (stored on the version)`
+        : (field.dataset.placeholder ?? "");
     }
   };
   showIf("[data-generation]", type === "llm");
@@ -28,6 +30,8 @@ export function enter() {
 }
 
 export function summary() {
-  const names = Object.keys(state.form.processors[0]).filter((name) => /^(params|limits|price)\./.test(name) && get(name));
+  const names = Object.keys(state.form.processors[0]).filter(
+    (name) => /^(params|limits|price)\./.test(name) && get(name),
+  );
   return [names.length ? counted(names.length, "setting") : "Defaults", names.length > 0];
 }

@@ -19,9 +19,15 @@ let isPicking = true;
 let isRunning = false;
 
 const way = () => byId("way").querySelector(":checked").value;
-const settings = () => structuredClone({ ...Object.fromEntries(data.sourceKey()), ...state.form.processors[state.form.current] });
-const changedSince = (before, now = settings()) => Object.keys(now).filter((name) => !same(before[name], now[name]));
-export const isValidated = () => Boolean(latest[state.form.current]) && !changedSince(latest[state.form.current].settings).length;
+const settings = () =>
+  structuredClone({
+    ...Object.fromEntries(data.sourceKey()),
+    ...state.form.processors[state.form.current],
+  });
+const changedSince = (before, now = settings()) =>
+  Object.keys(now).filter((name) => !same(before[name], now[name]));
+export const isValidated = () =>
+  Boolean(latest[state.form.current]) && !changedSince(latest[state.form.current].settings).length;
 
 function newSeed() {
   return Math.floor(Math.random() * 100000);
@@ -31,7 +37,8 @@ const loadRows = oncePer(data.sourceKey, async (isCurrent) => {
   picked.clear();
   table.clear("Reading the rows…", "");
   table.count = data.rowCount();
-  if (!(await table.load()) && isCurrent()) table.clear("No rows to show", "Choose the data in the first step.");
+  if (!(await table.load()) && isCurrent())
+    table.clear("No rows to show", "Choose the data in the first step.");
 });
 
 function selection() {
@@ -47,19 +54,34 @@ function draw() {
   byId("way-rows").hidden = way() !== "rows";
   byId("pick-rows").hidden = byId("unpick").hidden = !showsTable;
   byId("repick").hidden = byId("results").hidden = showsTable;
-  byId("picked").textContent = picked.size ? `${counted(picked.size, "row")} picked` : "Click the rows to try";
+  byId("picked").textContent = picked.size
+    ? `${counted(picked.size, "row")} picked`
+    : "Click the rows to try";
   byId("validating").hidden = !isRunning;
   byId("start").textContent = last ? "Revalidate" : "Validate";
-  const stale = last && !isRunning && !isValidated() && h("p.notice", {}, "The settings have changed since these answers. Revalidate to compare.");
-  const none = empty("Nothing tried yet", "Validate to see the prompts, the answers, and what the full run would take. Ctrl+Enter does it from any step.");
+  const stale =
+    last &&
+    !isRunning &&
+    !isValidated() &&
+    h("p.notice", {}, "The settings have changed since these answers. Revalidate to compare.");
+  const none = empty(
+    "Nothing tried yet",
+    "Validate to see the prompts, the answers, and what the full run would take. Ctrl+Enter does it from any step.",
+  );
   fill(byId("results"), stale, last ? [last.answers, last.forecast] : h("div.card", {}, none));
   progressed();
 }
 
 function showProgress({ state: phase, done, total }) {
-  const text = phase === "forecasting" ? "Forecasting…" : total ? `${done} of ${counted(total, "row")}` : "Checking…";
+  const text =
+    phase === "forecasting"
+      ? "Forecasting…"
+      : total
+        ? `${done} of ${counted(total, "row")}`
+        : "Checking…";
   byId("validating-text").textContent = text;
-  if (total && phase === "running") Object.assign(byId("validating-bar"), { max: total, value: done });
+  if (total && phase === "running")
+    Object.assign(byId("validating-bar"), { max: total, value: done });
   else byId("validating-bar").removeAttribute("value");
 }
 
@@ -73,19 +95,30 @@ async function validate() {
   const before = latest[processor]?.settings;
   const changed = before ? changedSince(before, sent).map((name) => labelOf(name) ?? name) : [];
   let mine;
-  const ended = await follow("validation", await ask("validate", { selection: selection() }), (status) => {
-    showProgress(status);
-    if (!status.result || mine) return;
-    mine = latest[processor] = { settings: sent, rows: status.result.rows, answers: drawResults(status.result, changed) };
-    isPicking = false;
-    draw();
-  });
+  const ended = await follow(
+    "validation",
+    await ask("validate", { selection: selection() }),
+    (status) => {
+      showProgress(status);
+      if (!status.result || mine) return;
+      mine = latest[processor] = {
+        settings: sent,
+        rows: status.result.rows,
+        answers: drawResults(status.result, changed),
+      };
+      isPicking = false;
+      draw();
+    },
+  );
   isRunning = false;
   if (mine) mine.forecast = drawForecast(ended?.forecast, ended?.result.findings ?? []);
   if (document.activeElement === byId("cancel")) byId("start").focus();
   draw();
   if (ended?.state === "failed") showProblems(ended.problems, "validate");
-  if (ended?.state === "cancelled") byId("results").prepend(h("p.notice", { role: "status" }, "Cancelled. Answers that had arrived are kept."));
+  if (ended?.state === "cancelled")
+    byId("results").prepend(
+      h("p.notice", { role: "status" }, "Cancelled. Answers that had arrived are kept."),
+    );
 }
 
 export function enter() {
@@ -96,7 +129,12 @@ export function summary() {
   const last = latest[state.form.current];
   if (!last || !isValidated()) return [last ? "Changed since" : "Try a few rows", false];
   const failed = last.rows.filter((row) => row.answer.tone === "bad").length;
-  return [failed ? `${failed} of ${last.rows.length} failed` : `${counted(last.rows.length, "row")} tried`, !failed];
+  return [
+    failed
+      ? `${failed} of ${last.rows.length} failed`
+      : `${counted(last.rows.length, "row")} tried`,
+    !failed,
+  ];
 }
 
 function startPicking() {
