@@ -8,7 +8,7 @@ import sysconfig
 import tempfile
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
 from pathlib import Path
 from unittest.mock import patch
@@ -23,6 +23,7 @@ from rowcall_jobs.demo.folder import JOB, LOGS, prepare_folder
 from rowcall_jobs.demo.process import local_environment
 from rowcall_jobs.demo.results import show_results
 from rowcall_jobs.demo.wines import score_wines
+from rowcall_jobs.studio.server import Studio
 
 _MODEL = "review-llm"
 _ALIAS = "champion"
@@ -46,6 +47,7 @@ def run_tour(folder: Path, *, keep: bool) -> int:
     console.print("\nThe servers are stopped.")
     if not keep:
         console.print(f"Edit {folder / JOB} and run the demo again; --keep leaves them up.")
+        console.print('To change the job in your browser, in the studio: make demo ARGS="--keep"')
     return status
 
 
@@ -113,5 +115,16 @@ def _wait_for_ctrl_c(job: Path, registry: str, console: Console) -> None:
         console.print(f"  {command} models show {_MODEL}@{_ALIAS}")
         console.print(f"  {command} preview {job_path} --random 5")
         console.print(f"  {command} run {job_path}")
+        wait = _offer_studio(job, console)
         console.print("\nCtrl-C stops the servers.")
-        threading.Event().wait()
+        wait()
+
+
+def _offer_studio(job: Path, console: Console) -> Callable[[], object]:
+    """Gives what to call to wait for Ctrl-C."""
+    try:
+        studio = Studio(job)
+    except rowcall.ConfigError:  # the file is no YAML, as the preview has said
+        return threading.Event().wait
+    console.print(f"\nOr change the job in the studio:\n\n  {studio.url}")
+    return studio.serve
