@@ -11,7 +11,7 @@ OLD := .venv-spark35
 SPARK_TESTS := tests/processor/adapters tests/processor/preview/test_picking.py \
 	-k "not pandas and not arrow] and not arrow- and not postgres"
 
-.PHONY: demo test test-connect test-spark35 lint bench bench-ml java postgres mlserver chromium
+.PHONY: demo test test-connect test-spark35 lint bench java postgres mlserver chromium
 
 demo: java .venv/.demo-installed
 	@$(BIN)/rowcall demo $(ARGS)
@@ -32,11 +32,10 @@ lint: .venv/.dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: java .venv/.dev-installed
-	$(BIN)/python -m benchmarks.llm $(ARGS)
-
-bench-ml: java .venv/.dev-installed mlserver
-	$(BIN)/python -m benchmarks.ml $(ARGS)
+bench: java postgres .venv/.dev-installed mlserver chromium
+	$(BIN)/python -m benchmarks.llm --chart docs/images/speed.png
+	for name in windows ml typed embeddings preview jobs cluster studio soak; do \
+		$(BIN)/python -m benchmarks.$$name || exit 1; done
 
 mlserver: | $(BIN)/pip
 	@$(BIN)/python -m tests.support.mlserver.environment $(MLSERVER_PYTHON)

@@ -57,8 +57,16 @@ class Stats(msgspec.Struct):
     answers: dict[str, int] = {}  # by prompt
 
 
+class _Part(msgspec.Struct):
+    text: str
+
+
 class _Message(msgspec.Struct):
-    content: str
+    content: str | list[_Part]
+
+    @property
+    def text(self) -> str:
+        return self.content if isinstance(self.content, str) else self.content[0].text
 
 
 class _Chat(msgspec.Struct):
@@ -180,7 +188,7 @@ class _ModelConnection(Connection):
     def respond(self, head: bytes, body: bytes) -> None:
         if head.startswith(b"POST /v1/chat/completions "):
             chat = msgspec.json.decode(body, type=_Chat)
-            self._model.submit(self._client, chat.messages[-1].content)
+            self._model.submit(self._client, chat.messages[-1].text)
         elif head.startswith(b"GET /v1/models "):
             self._client.write(_MODELS)
         elif head.startswith(b"GET /v1/stats "):

@@ -1,4 +1,4 @@
-"""rowcall, with default settings, beside two hand-written UDFs on simulated LLM endpoints.
+"""rowcall, with default settings, beside its peers on simulated LLM endpoints.
 
 Time runs from the endpoint's first request to its last answer. "Share" is the time that the
 endpoint's capacity allows for the answers it gave, over the time taken.
@@ -11,17 +11,24 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 
 import pandas as pd
 from pyspark.sql import SparkSession
 from pyspark.sql.functions import pandas_udf
 
 import rowcall
+from benchmarks.chart import Result, draw
 from benchmarks.endpoint import MODEL, ROOT, WORKLOADS, answer_to, read_stats, running
+from benchmarks.library_peers import LIBRARIES, ask_library
 from benchmarks.peers import PEERS
 
-CLIENTS = ["rowcall", *PEERS]
-LINE = "{:<10}{:<10}{:>7}{:>9}{:>7}{:>7}{:>12}{:>14}"
+CLIENTS = ["rowcall", *PEERS, *LIBRARIES]
+# A client with a fixed, small number of calls in flight would take minutes over all the rows.
+FEWER_ROWS = {("wide", client): 4000 for client in CLIENTS[1:]} | {
+    ("instant", client): 4000 for client in ("requests", *LIBRARIES)
+}
+LINE = "{:<10}{:<10}{:>7}{:>7}{:>9}{:>7}{:>7}{:>12}{:>14}"
 
 # (client, url, frame with `text`) -> frame with `text` and `answer`
 Runner = Callable[[str, str, pd.DataFrame], pd.DataFrame]
@@ -73,9 +80,13 @@ def prompts(rows: int) -> pd.DataFrame:
     return pd.DataFrame({"text": [f"Is review {row} positive or negative?" for row in range(rows)]})
 
 
-def measure(run: Runner, client: str, name: str, rows: int) -> str:
+def measure(run: Runner, client: str, name: str, rows: int) -> Result:
     with running(name) as url:
-        result = run(client, url, prompts(rows))
+        result = prompts(rows)
+        if client in LIBRARIES:
+            result["answer"] = ask_library(client, url, MODEL, result["text"].tolist())
+        else:
+            result = run(client, url, result)
         stats = read_stats(url)
     workload = WORKLOADS[name]
     answered = result.dropna(subset="answer")
@@ -83,23 +94,38 @@ def measure(run: Runner, client: str, name: str, rows: int) -> str:
     paid = sum(stats.answers.values())
     seconds = stats.last_answer - stats.first_request
     ideal_s = max(stats.work_s / workload.slots, paid / workload.per_second)
-    unlimited = workload.slots == workload.per_second == math.inf
-    return LINE.format(
+    return Result(
         name,
         client,
-        "-" if unlimited else f"{ideal_s / seconds:.2f}",
-        f"{right.sum() / seconds:,.0f}",
-        rows - answered["text"].nunique(),
-        (~right).sum(),
-        sum(count > 1 for count in stats.answers.values()),
-        f"{stats.refusals / rows:.3f}",
+        rows,
+        share=None if workload.slots == workload.per_second == math.inf else ideal_s / seconds,
+        rows_per_second=right.sum() / seconds,
+        lost=rows - answered["text"].nunique(),
+        wrong=(~right).sum(),
+        paid_twice=sum(count > 1 for count in stats.answers.values()),
+        refusals=stats.refusals,
+    )
+
+
+def line(result: Result) -> str:
+    return LINE.format(
+        result.workload,
+        result.client,
+        result.rows,
+        "-" if result.share is None else f"{result.share:.2f}",
+        f"{result.rows_per_second:,.0f}",
+        result.lost,
+        result.wrong,
+        result.paid_twice,
+        f"{result.refusals / result.rows:.3f}",
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.llm", description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; default: all")
-    parser.add_argument("--only", choices=CLIENTS, help="run one client")
+    parser.add_argument("--only", choices=CLIENTS, nargs="+", help="run these clients")
+    parser.add_argument("--chart", type=Path, help="also draw the results into this PNG file")
     parser.add_argument("--partitions", type=int, default=2)
     parser.add_argument("--rows", type=int, help="default: the workload's own number")
     parser.add_argument("--pandas", action="store_true", help="one process, without Spark")
@@ -110,17 +136,22 @@ def main() -> None:
     run: Runner = run_on_pandas
     if not options.pandas:
         run = partial(run_on_spark, start_spark(), options.partitions)
-    clients = [options.only] if options.only else CLIENTS
+    clients = options.only or CLIENTS
     # Otherwise the first client would pay for starting the Python workers.
     with running("instant") as url:
-        for client in clients:
+        for client in set(clients) - set(LIBRARIES):
             run(client, url, prompts(200))
 
-    titles = "workload", "client", "share", "rows/s", "lost", "wrong", "paid twice", "refusals/row"
-    print(LINE.format(*titles))
+    titles = "rows", "share", "rows/s", "lost", "wrong", "paid twice", "refusals/row"
+    print(LINE.format("workload", "client", *titles))
+    results = []
     for name in options.workloads or WORKLOADS:
         for client in clients:
-            print(measure(run, client, name, options.rows or WORKLOADS[name].rows), flush=True)
+            rows = options.rows or FEWER_ROWS.get((name, client), WORKLOADS[name].rows)
+            results.append(measure(run, client, name, rows))
+            print(line(results[-1]), flush=True)
+    if options.chart:
+        draw(results, options.chart)
 
 
 if __name__ == "__main__":
