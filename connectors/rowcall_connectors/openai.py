@@ -136,13 +136,18 @@ def read_completion(body: bytes) -> Reply | Failure:
         return Failure("filtered", "The provider's content filter blocked the answer.")
     if message is not None and message.refusal:
         return Failure("filtered", f"The model refused: {message.refusal}")
+    # vLLM and Mistral send what was written so far, with HTTP 200.
+    if choice.finish_reason in ("abort", "error"):
+        return Failure("garbled", f"The server broke the answer off ({choice.finish_reason}).")
+    # Mistral has a name of its own for reaching the end of the context.
+    finish_reason = "length" if choice.finish_reason == "model_length" else choice.finish_reason
     # A reasoning model can spend its whole token limit before it writes anything.
-    if text is None and choice.finish_reason != "length":
+    if text is None and finish_reason != "length":
         return Failure("filtered", "The reply has no text, which is how gateways pass a refusal.")
     usage = completion.usage or _Usage()
     return Reply(
         (text or "",),
-        choice.finish_reason,
+        finish_reason,
         completion.model,
         usage.prompt_tokens,
         usage.completion_tokens,

@@ -186,3 +186,13 @@ def test_predict_returns_the_answer_or_raises_the_reason(llm):
         processor.predict(output="bad")
     with pytest.raises(RowError, match="null_input"):
         processor.predict(output=None)
+
+
+@pytest.mark.parametrize(
+    ("reason", "text", "failed"),
+    [("abort", "whole", {}), ("error", "whole", {}), ("model_length", "wh", {0: "truncated"})],
+)
+def test_an_unfinished_answer_never_passes_as_whole(llm, reason, text, failed):
+    llm.reply = lambda call: completion("wh", reason) if call.attempt == 1 else "whole"
+    frame = run(llm, 1)
+    assert (frame.out[0], failures(frame)) == (text, failed)
