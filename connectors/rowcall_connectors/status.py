@@ -16,6 +16,8 @@ _SPENT = re.compile(
     r"insufficient_quota|exceeded your current quota|budget limit exceeded|credit balance is too",
     re.IGNORECASE,
 )
+# Gemini words its limits for a minute as OpenAI words a spent quota.
+_GEMINI_LIMIT = re.compile(r"RESOURCE_EXHAUSTED|gemini-api/docs/rate-limits")
 _NEVER_FITS = re.compile(r"request too large for", re.IGNORECASE)
 _TOO_LONG = re.compile(
     r"context[_ ](length|size|window)|prompt is too long|input is too (long|large)"
@@ -65,7 +67,7 @@ def shorten(text: str, limit: int = _MESSAGE_CHARS) -> str:
 
 
 def _kind(status: int, text: str) -> RowKind | CallKind:
-    if status in (400, 429) and _SPENT.search(text):
+    if status in (400, 429) and _SPENT.search(text) and not _GEMINI_LIMIT.search(text):
         return "fatal"
     if status == 429:
         return "too_long" if _NEVER_FITS.search(text) else "throttled"

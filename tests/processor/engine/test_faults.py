@@ -196,3 +196,9 @@ def test_an_unfinished_answer_never_passes_as_whole(llm, reason, text, failed):
     llm.reply = lambda call: completion("wh", reason) if call.attempt == 1 else "whole"
     frame = run(llm, 1)
     assert (frame.out[0], failures(frame)) == (text, failed)
+
+
+def test_a_rate_limit_of_gemini_is_no_spent_quota(llm):
+    text = "You exceeded your current quota. See https://ai.google.dev/gemini-api/docs/rate-limits"
+    llm.reply = lambda call: error(429, text) if call.attempt == 1 else "fine"
+    assert list(run(llm, 1).out) == ["fine"]
