@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import (
     Field,
@@ -21,6 +21,8 @@ from rowcall_connectors.errors import hint
 from rowcall_connectors.settings import Settings
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_PICKS_A_MODEL = re.compile(r"model|deployment|provider|version")
+_HOLDS_A_CREDENTIAL = re.compile(r"key|token|secret|auth")
 
 
 class HttpEndpoint(Settings):
@@ -72,6 +74,15 @@ class HttpEndpoint(Settings):
     def __repr_args__(self) -> Any:
         shown = {name: value for name, value in super().__repr_args__() if value}
         return (shown | {"url": public_url(self.url)}).items()
+
+    def routing(self) -> list[tuple[str, str]]:
+        """The headers and query fields that, going by their names, choose who answers."""
+        headers = [(name, value.get_secret_value()) for name, value in self.headers.items()]
+        return sorted(
+            (name.lower(), value)
+            for name, value in [*headers, *parse_qsl(urlsplit(self.url).query)]
+            if _PICKS_A_MODEL.search(name.lower()) and not _HOLDS_A_CREDENTIAL.search(name.lower())
+        )
 
     def at(self, path: str, query: str = "") -> str:
         """The URL of a path under this endpoint. The endpoint's own query is kept."""

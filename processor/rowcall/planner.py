@@ -17,6 +17,7 @@ from rowcall.resolve import Resolved
 from rowcall.spec import Spec
 from rowcall.store.database import Database
 from rowcall.store.location import Location, PrivateStore, named_store
+from rowcall_connectors.endpoints import HttpEndpoint
 from rowcall_connectors.errors import ConfigError
 
 _STREAMS_KEEP_S = 3600
@@ -34,6 +35,8 @@ def make_plan(
     inputs, task = import_module(f"rowcall.tasks.{resolved.type}").plan_task(resolved, frame)
     target, channel = resolved.reached
     identity = [target.address, target.serves, str(version), task.identity]
+    if isinstance(resolved.endpoint, HttpEndpoint):
+        identity += resolved.endpoint.routing()
     placement = HERE if on_driver else frame.placement
     if placement.streams:
         # Keys of its own, so that no answer that a batch run counts on expires.

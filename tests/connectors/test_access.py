@@ -149,3 +149,16 @@ def test_a_key_in_the_url_stays_out_of_errors(llm):
     with pytest.raises(RowcallError) as caught:
         keyed.predict(v="a")
     assert SECRET not in f"{caught.value} {keyed!r}"
+
+
+def test_another_deployment_is_asked_again_but_another_key_is_not(llm):
+    llm.reply = lambda call: f"answer {call.attempt}"
+    first = processor(llm.endpoint)
+
+    def answer(**changes):
+        return first.replace(endpoint=llm.endpoint | changes).predict(v="a")
+
+    assert answer(headers={"azureml-model-deployment": "blue"}) == "answer 1"
+    assert answer(headers={"azureml-model-deployment": "green"}) == "answer 2"
+    assert answer(url=f"{llm.url}?deployment=red&key=one") == "answer 3"
+    assert answer(url=f"{llm.url}?deployment=red&key=two", headers={"Model-Key": "x"}) == "answer 3"
