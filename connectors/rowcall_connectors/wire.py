@@ -23,7 +23,7 @@ class Response(msgspec.Struct, gc=False):
     status: int
     body: bytes
     headers: dict[str, str] = {}
-    """Lower-case names. Filled only when the status is not 200."""
+    """Lower-case names. Filled only for an error."""
 
 
 class Reply(msgspec.Struct, gc=False):

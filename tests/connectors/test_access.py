@@ -162,3 +162,11 @@ def test_another_deployment_is_asked_again_but_another_key_is_not(llm):
     assert answer(headers={"azureml-model-deployment": "green"}) == "answer 2"
     assert answer(url=f"{llm.url}?deployment=red&key=one") == "answer 3"
     assert answer(url=f"{llm.url}?deployment=red&key=two", headers={"Model-Key": "x"}) == "answer 3"
+
+
+@pytest.mark.parametrize("status", [200, 400])
+def test_a_quoted_query_or_token_is_hidden_whatever_the_status(llm, status):
+    llm.reply = lambda call: error(status, f"No {call.path} for {call.headers['authorization']}")
+    keyed = processor(llm.endpoint | {"url": f"{llm.url}?key=in-the-url", "token": SECRET})
+    with pytest.raises(RowcallError, match=r"completions\?\[secret\] for Bearer \[secret\]"):
+        keyed.predict(v="a")

@@ -1,6 +1,7 @@
 """HTTP through libcurl, for paid calls and for the free checks made while planning."""
 
 import os
+import re
 import sys
 import tempfile
 import urllib.request
@@ -22,6 +23,7 @@ _PROBE_TIMEOUT_S = 30
 _PROBE_ATTEMPTS = 4
 _REPLY_BYTES = 16 * 2**20
 _BATCH_REPLY_BYTES = 256 * 2**20
+_ERROR_ENVELOPE = re.compile(rb'\s*\{\s*"error"\s*:\s*["{]')
 _UNTRUSTED = (pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE)
 
 
@@ -182,8 +184,11 @@ class _Handles:
     def _response(self, handle: _Handle) -> Response:
         status = handle.getinfo(pycurl.RESPONSE_CODE)
         body = b"".join(handle.body_parts)
-        if status == 200:
+        # An answer is never altered, but some proxies send their errors with 200.
+        if status == 200 and not _ERROR_ENVELOPE.match(body):
             return Response(status, body)
+        if query := handle.url.partition("?")[2]:
+            body = body.replace(f"?{query}".encode(), b"?[secret]")
         for secret in self._secrets:  # servers quote the token that they refuse
             body = body.replace(secret, b"[secret]")
         fields = (line.decode("latin-1").partition(":") for line in handle.header_lines)
