@@ -171,6 +171,9 @@ Endpoint = Annotated[Gateway | OpenAI | Serving | Function, WrapValidator(_by_ki
 def public_url(url: str) -> str:
     """The URL without the parts that can hold a secret."""
     scheme, separator, rest = url.partition("://")
+    # An @ may be in the query, and a ? in a password. After a host and a path, ? starts the query.
+    if before_query := re.match(r"([^/?]*@)?[\w.-]+(:\d+)?/[^?@]*\?", rest):
+        rest = before_query[0]
     return (scheme + separator + rest.rpartition("@")[2]).partition("?")[0]
 
 

@@ -15,6 +15,7 @@ import pytest
 import trustme
 
 from rowcall import ConfigError, EndpointError, Processor, RowcallError
+from rowcall_connectors.endpoints import public_url
 from tests.support.fake_llm import FakeLlm, error
 
 SECRET = "sk-very-secret"
@@ -170,3 +171,10 @@ def test_a_quoted_query_or_token_is_hidden_whatever_the_status(llm, status):
     keyed = processor(llm.endpoint | {"url": f"{llm.url}?key=in-the-url", "token": SECRET})
     with pytest.raises(RowcallError, match=r"completions\?\[secret\] for Bearer \[secret\]"):
         keyed.predict(v="a")
+
+
+@pytest.mark.parametrize(
+    "rest", ["db:1/x?user=a@b.c&key=k", "me@db:1/x?password=p@ss", "me:p?s/s@db:1/x"]
+)
+def test_a_shown_url_has_neither_password_nor_query(rest):
+    assert public_url(f"postgresql://{rest}") == "postgresql://db:1/x"
