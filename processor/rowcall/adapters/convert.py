@@ -26,8 +26,15 @@ def value_of(column: Column, whole: pa.Array) -> pa.Array:
 
 def draws_of(columns: Iterable[list[Any]]) -> pa.Array:
     rows = zip(*columns, strict=True)
-    texts = [blake2b(_canonical(row), digest_size=16).hexdigest() for row in rows]
+    texts = [blake2b(_bytes_of(row), digest_size=16).hexdigest() for row in rows]
     return pa.array(texts, pa.string())
+
+
+def _bytes_of(row: tuple[Any, ...]) -> bytes:
+    try:
+        return _canonical(row)
+    except (OverflowError, UnicodeError):  # an integer past 64 bits, or half a surrogate pair
+        return ascii(row).encode()
 
 
 def to_series(column: pa.Array | pa.ChunkedArray) -> "pd.Series":

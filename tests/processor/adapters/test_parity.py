@@ -162,3 +162,10 @@ def test_identical_pandas_rows_each_get_a_draw(echo, llm):
     sampler = echo.replace(params={"do_sample": True})
     assert sampler(frame).out.nunique() == 20
     assert sampler.replace(key="group")(frame).out.nunique() == 2
+
+
+@pytest.mark.parametrize("other", [[2**70, 2**71], ["\ud83d", "\ud83e"]], ids=["int", "text"])
+def test_an_odd_value_that_is_not_sent_does_not_stop_sampling(echo, llm, other):
+    frame = pd.DataFrame({"v": "same", "other": pd.Series(other, [0, 0], dtype=object)})
+    assert list(echo.replace(params={"do_sample": True})(frame).out) == ["same", "same"]
+    assert len(llm.calls) == 2
