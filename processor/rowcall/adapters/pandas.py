@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any
 
 import pandas as pd
@@ -91,7 +92,12 @@ def _draws(plan: Plan, data: pd.DataFrame, values: Callable[[Column], pa.Array])
 def to_array(values: Any, name: str) -> pa.Array:
     try:
         array = pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, UnicodeError):
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
+        return _mixed_as_text(values, name)
+    # Arrow goes by the first cell, and would cut the times that follow a date.
+    if pa.types.is_date(array.type) and any(
+        isinstance(value, datetime) and value is not pd.NaT for value in values
+    ):
         return _mixed_as_text(values, name)
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
@@ -103,7 +109,7 @@ def _mixed_as_text(values: Any, name: str) -> pa.Array:
         try:
             cell = pa.array([str(value) if type(value) is int else value], from_pandas=True)
             texts.append(as_text(cell, None)[0].as_py())
-        except (pa.ArrowException, OverflowError, ValueError):
+        except (pa.ArrowException, OverflowError, TypeError, ValueError):
             raise ConfigError(
                 f"The column {name!r} holds a {type(value).__name__} that cannot be sent, at "
                 f"position {position}. Convert it to valid text first."

@@ -1,5 +1,6 @@
 """Spark, pandas and Arrow give the same rows."""
 
+from datetime import date
 from decimal import Decimal
 
 import pandas as pd
@@ -169,3 +170,13 @@ def test_an_odd_value_that_is_not_sent_does_not_stop_sampling(echo, llm, other):
     frame = pd.DataFrame({"v": "same", "other": pd.Series(other, [0, 0], dtype=object)})
     assert list(echo.replace(params={"do_sample": True})(frame).out) == ["same", "same"]
     assert len(llm.calls) == 2
+
+
+def test_a_time_after_a_date_is_not_cut_to_its_day(echo):
+    frame = pd.DataFrame({"v": [date(2026, 3, 4), pd.Timestamp("2026-03-04 05:06")]}, dtype=object)
+    assert list(echo(frame).out) == ["2026-03-04", "2026-03-04T05:06:00"]
+
+
+def test_an_infinite_decimal_is_refused_by_position(echo):
+    with pytest.raises(ConfigError, match=r"Decimal that cannot be sent, at position 1"):
+        echo(pd.DataFrame({"v": [Decimal(1), Decimal("Infinity")]}))
