@@ -17,11 +17,15 @@ if TYPE_CHECKING:
 _canonical = msgspec.msgpack.Encoder(
     enc_hook=lambda value: value.tolist() if isinstance(value, np.ndarray) else repr(value)
 ).encode
+# Arrow cannot pick rows out of these.
+_WITHOUT_VIEWS = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
 
 
 def value_of(column: Column, whole: pa.Array) -> pa.Array:
     """Follows the column's struct path."""
-    return pc.struct_field(whole, list(column.path[1:])) if column.path[1:] else whole
+    value = pc.struct_field(whole, list(column.path[1:])) if column.path[1:] else whole
+    plain = _WITHOUT_VIEWS.get(str(value.type))
+    return value if plain is None else value.cast(plain)
 
 
 def draws_of(columns: Iterable[list[Any]]) -> pa.Array:

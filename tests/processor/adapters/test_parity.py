@@ -180,3 +180,8 @@ def test_a_time_after_a_date_is_not_cut_to_its_day(echo):
 def test_an_infinite_decimal_is_refused_by_position(echo):
     with pytest.raises(ConfigError, match=r"Decimal that cannot be sent, at position 1"):
         echo(pd.DataFrame({"v": [Decimal(1), Decimal("Infinity")]}))
+
+
+def test_when_picks_among_string_views(echo):
+    table = pa.table({"v": pa.array(["a", "b"], pa.string_view()), "wanted": [False, True]})
+    assert echo.replace(when="wanted")(table)["out"].to_pylist() == [None, "b"]
