@@ -79,9 +79,9 @@ def _kind(status: int, text: str) -> RowKind | CallKind:
         if _TOO_LONG.search(text):
             return "too_long"
         return "filtered" if _FILTERED.search(text) else "rejected"
-    if status in (502, 503, 504, 529):
+    if status in (502, 503, 529):
         return "unavailable"
-    # 424 is how TGI reports a failed generation.
+    # 424 is how TGI reports a failed generation. One slow row can be the cause of a 504.
     if status in (408, 409, 424, 425) or (status >= 500 and status != 501):
         return "server_error"
     return "fatal"

@@ -202,3 +202,9 @@ def test_a_rate_limit_of_gemini_is_no_spent_quota(llm):
     text = "You exceeded your current quota. See https://ai.google.dev/gemini-api/docs/rate-limits"
     llm.reply = lambda call: error(429, text) if call.attempt == 1 else "fine"
     assert list(run(llm, 1).out) == ["fine"]
+
+
+def test_a_row_too_slow_for_a_proxy_is_no_outage(llm, monkeypatch):
+    monkeypatch.setattr("rowcall.engine.calls._LONGEST_BACKOFF_S", 0.02)
+    llm.reply = lambda call: error(504) if call.prompt == "1" else f"re: {call.prompt}"
+    assert failures(run(llm, 2, limits={"outage_s": 5})) == {1: "failed"}
