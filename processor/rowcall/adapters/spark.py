@@ -21,7 +21,7 @@ from rowcall.adapters.spark_fetch import fetch_arrow
 from rowcall.adapters.spark_pick import SparkPicked, matching, pick_rows
 from rowcall.adapters.spark_placement import placement_of
 from rowcall.adapters.spark_scan import scan_frame
-from rowcall.adapters.spark_types import arrow_type_of
+from rowcall.adapters.spark_types import SPARK_VERSION, arrow_type_of
 from rowcall.adapters.spark_udf import answers, over_rows
 from rowcall.columns import Column
 from rowcall.ledger.worst_case import worst_costs
@@ -60,9 +60,11 @@ class SparkFrame:
         # that were narrowed away. It cannot move it below a nondeterministic column that feeds it.
         fenced = self._by_position().select("*", sql.spark_partition_id().alias(fence))
         call = answers(plan, fenced, sql.col(fence), self._arguments(plan))
-        answered = fenced.select("*", call.alias(result)).drop(fence)
-        new = [sql.col(result)[field.name].alias(field.name) for field in plan.result_type]
-        extended = answered.select("*", *new).drop(result)
+        # Spark 4.0 moves a limit below a UDF only through a single projection.
+        if SPARK_VERSION != (4, 0):
+            fenced, call = fenced.select("*", call.alias(result)), sql.col(result)
+        new = [call[field.name].alias(field.name) for field in plan.result_type]
+        extended = fenced.select("*", *new).drop(fence, result)
         return extended if self._plain else extended.toDF(*self.names, *plan.result_type.names)
 
     def with_worst_cost(self, plan: Plan, name: str) -> DataFrame:

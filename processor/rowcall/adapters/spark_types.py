@@ -5,7 +5,8 @@ import pyspark
 from pyspark.sql import types
 from pyspark.sql.pandas.types import to_arrow_type
 
-HAS_ARROW_UDF = tuple(map(int, pyspark.__version__.split(".")[:2])) >= (4, 1)
+SPARK_VERSION = tuple(map(int, pyspark.__version__.split(".")[:2]))
+HAS_ARROW_UDF = SPARK_VERSION >= (4, 1)
 # Earlier versions take no zone, and always use UTC.
 _IN_UTC = {"timezone": "UTC"} if "timezone" in (to_arrow_type.__kwdefaults__ or ()) else {}
 
