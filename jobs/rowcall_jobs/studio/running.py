@@ -1,6 +1,8 @@
 """Runs the saved job in a process of its own, which can be stopped as `rowcall run` can."""
 
+import logging
 import multiprocessing
+import os
 import signal
 import threading
 from contextlib import suppress
@@ -50,8 +52,13 @@ def _run(job: Path, studio: Connection) -> None:
 
     def stop_with_studio() -> None:
         studio.poll(None)  # nothing is ever sent, so this returns when the studio is gone
-        signal.raise_signal(signal.SIGTERM)
+        os.kill(os.getpid(), signal.SIGTERM)
 
+    # With no handler, py4j logs a traceback to the terminal when the run is stopped.
+    logging.getLogger().addHandler(logging.NullHandler())
+    logging.getLogger("rowcall").addHandler(logging.StreamHandler())
+    # The studio passes Ctrl-C on, and a second interrupt would cut the cleaning up short.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     threading.Thread(target=stop_with_studio, daemon=True).start()
     with suppress(KeyboardInterrupt):

@@ -21,6 +21,15 @@ processor:
   prompt: "{text}"
 sink: out.csv
 """
+CHAIN = """\
+source: in.csv
+processor:
+  - {endpoint: {kind: openai, url: "URL"}, prompt: "{text}", output: first}
+  - endpoint: {kind: openai, url: "URL", token_env: STUDIO_TOKEN}
+    saved_prompt: sentiment
+    inputs: {text: first}
+sink: out.csv
+"""
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 expect.set_options(timeout=60_000)
 
@@ -237,3 +246,25 @@ def test_a_slow_validation_is_started_and_cancelled_by_keyboard(visit, llm):
     tab_to("Cancel")
     expect(page.locator("#results")).to_contain_text("Cancelled")
     assert len(llm.calls) == 3
+
+
+def test_each_processor_has_its_own_form_and_a_credential_locks_its_url(
+    visit, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("STUDIO_TOKEN", "token-secret")
+    page = visit(CHAIN)
+    before = (tmp_path / "job.yaml").read_text()
+    go(page, "Model")
+    expect(field(page, "Base URL")).to_be_enabled()
+    field(page, "Processor").select_option("1")
+    expect(field(page, "Base URL")).to_be_disabled()
+    go(page, "Prompt")
+    expect(page.locator("#named")).to_contain_text("You judge the sentiment")
+    expect(field(page, "{text}")).to_have_value("first")
+    expect(page.locator("#file-state")).to_have_text("Saved")
+    field(page, "{text}").select_option("id")
+    go(page, "Finish")
+    expect(page.locator("#kept")).to_contain_text("endpoint.token_env")
+    press(page, "Done")
+    expect(page.locator("#snippet-python")).to_contain_text("processors[1]")
+    assert (tmp_path / "job.yaml").read_text() == before.replace("text: first", "text: id")

@@ -146,3 +146,12 @@ def test_a_function_is_used_and_kept_but_not_shown(studio, tmp_path):
     assert "studio_model" not in client.heard
     client.type({"endpoint.kind": "openai", "endpoint.url": "http://127.0.0.1:1"})
     assert "Python function" in client.problems("save")["endpoint.kind"]
+
+
+def test_a_store_s_password_is_kept_and_not_shown(studio, tmp_path):
+    store = "  store: postgresql://me:store-password@127.0.0.1:1/answers\n"
+    client = studio(JOB.replace("sink:", f"{store}sink:"))
+    client.type({"output": "answer"})
+    assert client.validate()["state"] == "failed"
+    assert client.ask("save")["kept"] == [["store"]]
+    assert store in (tmp_path / "job.yaml").read_text() and "store-password" not in client.heard

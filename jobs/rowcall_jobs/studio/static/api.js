@@ -4,8 +4,7 @@ import { clearProblems, showProblems } from "./problems.js";
 import { state } from "./state.js";
 
 const POLL_MS = 250;
-const GONE =
-  "The studio does not answer. If it was stopped, start it again; this page keeps what you typed.";
+const GONE = "The studio does not answer. Was it stopped? What you typed is still on this page.";
 const latest = new Map();
 
 async function post(action, details) {

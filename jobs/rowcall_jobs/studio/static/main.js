@@ -92,6 +92,7 @@ byId("next").onclick = () => go(steps[current + 1].id);
 byId("processor").onchange = (event) => {
   clearProblems();
   choose(Number(event.target.value));
+  inputs.ready();
   steps[current].enter();
 };
 onPress("rebase", open);

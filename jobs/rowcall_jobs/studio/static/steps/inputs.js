@@ -24,8 +24,10 @@ const match = oncePer(
     const reply = await ask("inputs", {}, { problems: "show" });
     if (!reply || !isCurrent()) return;
     found = reply;
-    // With no placeholder known, as while the registry is away, the mapping stays as it is.
-    if (found.inputs?.length && !isList) {
+    // While the registry is away, a prompt that is stored there may need the whole mapping.
+    const isKnown =
+      get("prompt") || get("saved_prompt") || !get("model") || "type" in model.stored();
+    if (isKnown && found.inputs?.length && !isList) {
       const names = found.inputs.map((each) => each.name);
       set({ inputs: Object.fromEntries([...mine].filter(([name]) => names.includes(name))) });
     }

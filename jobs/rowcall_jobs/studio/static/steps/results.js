@@ -2,7 +2,7 @@
 
 import { counted, h, pairs, tiles } from "../dom.js";
 
-const LONG_ANSWER = 40;
+const LONG_ANSWER = 18;
 const UNSENT = { stored: "reused", duplicate: "same as above", skipped: "", excluded: "" };
 
 function answerCell(answer, classes, mark) {
