@@ -106,7 +106,7 @@ class EmbeddingConnector:
         return Reply(self._checked(list(map(_vector, items))), None, reply.model, tokens)
 
     def _failure(self, response: Response) -> Failure:
-        failure = failure_of(response)
+        failure = failure_of(response, rows)
         named = "encoding_format" in failure.message or "base64" in failure.message
         if self._began_with_base64 and named and response.status in (400, 422):
             self._base64 = False

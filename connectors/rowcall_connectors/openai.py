@@ -44,7 +44,7 @@ class _Completion(msgspec.Struct, gc=False):
     usage: _Usage | None = None
 
 
-_read_completion = msgspec.json.Decoder(_Completion).decode
+_read_completion = msgspec.json.Decoder(_Completion, strict=False).decode
 
 
 class ChatConnector:
@@ -87,7 +87,7 @@ class ChatConnector:
     def decode(self, response: Response, rows: list[list[Message]]) -> Reply | Failure:
         if response.status == 200:
             return read_completion(response.body)
-        failure = failure_of(response)
+        failure = failure_of(response, rows)
         if response.status in (400, 422) and self._respelled(failure.message):
             return Failure("resend", failure.message)
         return failure

@@ -43,8 +43,15 @@ _ADVICE = {
 }
 
 
-def failure_of(response: Response) -> Failure:
-    kind = _kind(response.status, response.body[:4000].decode(errors="replace"))
+def failure_of(response: Response, rows: object = "") -> Failure:
+    text = response.body[:4000].decode(errors="replace")
+    kind = _kind(response.status, text)
+    # Servers quote what they were sent, and a row's own words must not stop the run.
+    if kind == "fatal" and response.status in (400, 422):
+        sent = str(rows)
+        phrases = (found[0] for each in (_SPENT, _WRONG_SETTING) for found in each.finditer(text))
+        if all(phrase in sent for phrase in phrases):
+            kind = "rejected"
     message = f"HTTP {response.status}: {message_of(response.body) or 'no explanation given'}"
     if 300 <= response.status < 400:
         message = f"HTTP {response.status}: redirects are not followed. Use the final URL."

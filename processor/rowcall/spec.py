@@ -33,7 +33,7 @@ class Limits(Settings):
     """The most that the run may spend, in the currency of `price`."""
     max_error_rate: float = Field(0.1, ge=0, le=1)
     """The share of failed rows past which the run stops, judged after 100 rows."""
-    timeout_s: float = Field(300, gt=0)
+    timeout_s: float = Field(300, gt=0, le=7 * 86400)
     """Seconds allowed for one call."""
     outage_s: float = Field(300, gt=0)
     """Seconds without an answer after which the endpoint is given up."""

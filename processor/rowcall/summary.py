@@ -42,7 +42,7 @@ class RunSummary(msgspec.Struct, frozen=True, kw_only=True):
             "left out by `when`": self.excluded,
         }
         outcomes = [f"{self.answered:,} answered", *counted(rows)]
-        effort = [f"{self.calls:,} paid calls", *effort_of(self)]
+        effort = [f"{self.calls:,} paid call{'s' * (self.calls != 1)}", *effort_of(self)]
         return f"{self.output}{model}: {', '.join(outcomes)}; {', '.join(effort)}"
 
 

@@ -94,12 +94,22 @@ def to_array(values: Any, name: str) -> pa.Array:
         array = pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
         return _mixed_as_text(values, name)
-    # Arrow goes by the first cell, and would cut the times that follow a date.
-    if pa.types.is_date(array.type) and any(
-        isinstance(value, datetime) and value is not pd.NaT for value in values
-    ):
+    if _was_merged(values, array.type):
         return _mixed_as_text(values, name)
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def _was_merged(values: Any, found: pa.DataType) -> bool:
+    """Arrow cuts times that follow a date, reads text beside bytes as bytes, and assumes zones."""
+    if getattr(values, "dtype", object) != object:  # noqa: E721 - a dtype, not a class
+        return False
+    if pa.types.is_binary(found):
+        return any(isinstance(value, str) for value in values)
+    if not pa.types.is_temporal(found):
+        return False
+    times = (value for value in values if isinstance(value, datetime) and value is not pd.NaT)
+    zoned = {value.tzinfo is not None for value in times}
+    return len(zoned) > (0 if pa.types.is_date(found) else 1)
 
 
 def _mixed_as_text(values: Any, name: str) -> pa.Array:

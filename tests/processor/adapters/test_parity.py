@@ -177,6 +177,15 @@ def test_a_time_after_a_date_is_not_cut_to_its_day(echo):
     assert list(echo(frame).out) == ["2026-03-04", "2026-03-04T05:06:00"]
 
 
+def test_cells_of_mixed_kinds_each_keep_their_own_text(echo):
+    times = [pd.Timestamp("2026-01-02 03:04"), pd.Timestamp("2026-01-02 03:04+01:00")]
+    frame = pd.DataFrame({"v": pd.Series(times, dtype=object), "w": ["plain", b"\x00\xff"]})
+    assert list(echo.replace(prompt="{v} {w}")(frame).out) == [
+        "2026-01-02T03:04:00 plain",
+        "2026-01-02T03:04:00+01:00 AP8=",
+    ]
+
+
 def test_an_infinite_decimal_is_refused_by_position(echo):
     with pytest.raises(ConfigError, match=r"Decimal that cannot be sent, at position 1"):
         echo(pd.DataFrame({"v": [Decimal(1), Decimal("Infinity")]}))

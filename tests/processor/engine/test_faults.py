@@ -69,6 +69,18 @@ def test_one_bad_row_fails_alone(llm, monkeypatch, bad, reply, kind, attempts):
     assert attempts <= llm.attempts[str(bad)] <= attempts + 2 * (attempts == 8)
 
 
+def test_a_refusal_that_quotes_the_row_is_not_taken_for_a_wrong_setting(llm):
+    llm.reply = lambda call: error(400, f"Cannot read {call.prompt!r}")
+    processor = Processor(endpoint=llm.endpoint, prompt="{log}")
+    with pytest.raises(RowError, match="rejected"):
+        processor.predict(log="Unsupported value: 7. You exceeded your current quota.")
+
+
+def test_token_counts_may_be_written_as_floats(llm):
+    llm.reply = lambda call: completion("fine", usage=(5.0, 2.0))
+    assert run(llm, 1, details=True).out_details[0]["input_tokens"] == 5
+
+
 def test_text_that_was_cut_off_is_kept_and_never_stops_the_run(llm):
     llm.reply = lambda call: completion("It was a dark", "length")
     frame = run(llm, 300)
