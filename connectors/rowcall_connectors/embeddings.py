@@ -86,7 +86,7 @@ class EmbeddingConnector:
 
     def decode(self, response: Response, rows: list[str]) -> Reply | Failure:
         if response.status != 200:
-            return self._failure(response)
+            return self._failure(response, rows)
         try:
             reply = _read(response.body)
         except (ValueError, RecursionError):
@@ -105,7 +105,7 @@ class EmbeddingConnector:
         tokens = reply.usage.prompt_tokens if reply.usage else None
         return Reply(self._checked(list(map(_vector, items))), None, reply.model, tokens)
 
-    def _failure(self, response: Response) -> Failure:
+    def _failure(self, response: Response, rows: list[str]) -> Failure:
         failure = failure_of(response, rows)
         named = "encoding_format" in failure.message or "base64" in failure.message
         if self._began_with_base64 and named and response.status in (400, 422):
