@@ -4,7 +4,9 @@ BIN := .venv/bin
 # One tested release, in place of whichever is newest. `make demo TORCH=torch` lifts the pin.
 TORCH ?= torch==2.13.0
 # MLServer takes Python 3.12 or earlier.
-MLSERVER_PYTHON ?= $(PYTHON)
+MLSERVER_PYTHON ?= $(shell for python in $(PYTHON) python3.12 python3.11 python3.10; do \
+	$$python -c 'import sys; sys.exit(sys.version_info >= (3, 13))' 2>/dev/null \
+	&& echo $$python && break; done)
 
 OLD := .venv-spark35
 # The tests whose outcome depends on Spark's version, or on how Spark is reached.

@@ -124,7 +124,8 @@ class LlmTask:
             return None, Failure("truncated", f"{_CUT_OFF} It began: {_quoted(text)}")
         try:
             return self.returns.read(text), None
-        except Unparsable as fault:
+        except Unparsable as error:
+            fault = f"{str(error).rstrip('.')}."
             correction = f"That answer cannot be used: {fault} {self.returns.instruction()}"
             again = [
                 *row,

@@ -14,7 +14,7 @@ from rowcall import Processor, StoreError
 from rowcall.store.answers import Answer, Answers
 from rowcall.store.database import Database
 from rowcall.store.location import named_store
-from rowcall.store.tables import format_table
+from rowcall.store.tables import answers, format_table
 from tests.support.fake_llm import error
 
 FRAME = pd.DataFrame({"n": range(50)})
@@ -96,6 +96,15 @@ def test_the_first_writer_wins(database):
         quick.commit(connection, {b"k": Answer("first")})
         winners = slow.commit(connection, {b"k": Answer("second"), b"other": Answer("own")})
     assert winners == {b"k": Answer("first"), b"other": Answer("own")}
+
+
+def test_an_answer_of_format_1_is_still_read(database):
+    packed = b"\x98\xa3yes\xc0\xa4stop\xa3sim\x05\x02\xcb?\xe0\x00\x00\x00\x00\x00\x00\x01"
+    with database.transaction() as connection:
+        connection.execute(answers.insert().values(key=b"k", answer=packed))
+    found = Answers(database, run=1).claim([b"k"])[b"k"]
+    assert (found.value, found.finish_reason, found.served_model) == ("yes", "stop", "sim")
+    assert (found.input_tokens, found.output_tokens, found.seconds) == (5, 2, 0.5)
 
 
 def test_a_store_of_a_newer_format_is_refused(llm, store, database):
