@@ -1,7 +1,7 @@
 """Image columns as the URLs that go in a message. Nothing here opens a file or a URL."""
 
 import re
-from base64 import b64encode
+from base64 import b64decode, b64encode
 
 import pyarrow as pa
 from pyarrow import types
@@ -19,7 +19,7 @@ _SIGNATURES = re.compile(
 )
 _WEB_URL = re.compile(r"https?://[^\s/]", re.IGNORECASE)
 _DATA_URL = re.compile(r"data:image/[\w.+-]{1,40};base64,.", re.IGNORECASE)
-_TEXT_AS_BYTES = re.compile(rb"\s*(https?://|data:)", re.IGNORECASE)
+_BASE64_START = re.compile(r"[A-Za-z0-9+/]{16}")
 
 
 def image_columns(names: list[str], frame: Schema) -> dict[str, Column]:
@@ -80,11 +80,12 @@ class ImageReader:
         if isinstance(cell, bytes):
             if found := _SIGNATURES.match(cell):
                 return f"data:image/{found.lastgroup};base64,{b64encode(cell).decode()}"
-            # A pandas column that mixes bytes and URLs arrives as bytes throughout.
-            if not _TEXT_AS_BYTES.match(cell):
-                raise ValueError("is not PNG, JPEG, GIF or WebP. Convert it to one of them.")
-            cell = cell.decode(errors="replace")
+            raise ValueError("is not PNG, JPEG, GIF or WebP. Convert it to one of them.")
         url = cell.strip()
+        # As CSV and JSON hold bytes, and as a pandas column that mixes them with URLs arrives.
+        start = _BASE64_START.match(url)
+        if start and (found := _SIGNATURES.match(b64decode(start[0]))):
+            return f"data:image/{found.lastgroup};base64,{''.join(url.split())}"
         if _DATA_URL.match(url):
             return url
         if not _WEB_URL.match(url):
