@@ -137,10 +137,10 @@ def main() -> None:
     if not options.pandas:
         run = partial(run_on_spark, start_spark(), options.partitions)
     clients = options.only or CLIENTS
-    # Otherwise the first client would pay for starting the Python workers.
+    # Otherwise the first client would pay for starting the Python workers and warming the JVM.
     with running("instant") as url:
         for client in set(clients) - set(LIBRARIES):
-            run(client, url, prompts(200))
+            run(client, url, prompts(200 if client == "requests" else 40_000))
 
     titles = "rows", "share", "rows/s", "lost", "wrong", "paid twice", "refusals/row"
     print(LINE.format("workload", "client", *titles))

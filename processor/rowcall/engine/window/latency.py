@@ -12,6 +12,11 @@ QUEUE_SHARE = 0.2
 # So few calls are held back for the timeout's sake only: always, and until the averages are sound.
 HARMLESS_CALLS = 8
 OPENING_CALLS = 192
+# An endpoint that has answered this fast keeps one process busy with few calls. More would only
+# cost CPU, since libcurl walks its connections for each request. Until it gets much slower.
+INSTANT_S = 0.006
+NO_LONGER_INSTANT_S = 0.04
+INSTANT_CALLS = 64
 # The answers that an average remembers, and the fewest that make a best latency.
 MEMORY = 32
 FEWEST_SAMPLES = 8
@@ -32,6 +37,7 @@ class LatencyGauge:
         self._timeout_s = timeout_s
         self._quickest_s = math.inf
         self._best_s = math.inf
+        self._was_instant = False
         self._length_at_best = 1.0
         self._level_without_queue = 0.0
 
@@ -47,11 +53,15 @@ class LatencyGauge:
         if length:
             self._length *= (length / self._length) ** weight
         self._quickest_s = min(self._quickest_s, seconds)
+        if self.latency_s < INSTANT_S and self.samples >= 3:
+            self._was_instant = True
         if self.samples >= FEWEST_SAMPLES and self.latency_s < self._best_s:
             self._best_s, self._length_at_best = self.latency_s, self._length
 
     def bound(self, present: float, wanted: float) -> float:
         """The size that a window may take: `wanted`, unless that would make the queue too long."""
+        if self._was_instant and self.latency_s < NO_LONGER_INSTANT_S:
+            wanted = min(wanted, INSTANT_CALLS)
         tolerated_s = self._tolerated_s()
         harmless = OPENING_CALLS if self.samples < MEMORY else HARMLESS_CALLS
         # Shrink no further than it takes to learn whether shrinking helps.
