@@ -34,7 +34,7 @@ def draw(results: list[Result], path: Path) -> None:
 
     figure = Figure(figsize=(10, 2.6), dpi=130, layout="constrained")
     figure.supxlabel("Share of the endpoint's capacity, with default settings", fontsize=10)
-    panels = figure.subplots(1, len(_TITLES), sharey=True)
+    panels = figure.subplots(1, len(_TITLES))
     for axes, (workload, title) in zip(panels, _TITLES.items(), strict=True):
         shown = [result for result in results if result.workload == workload]
         bars = axes.barh(
@@ -45,9 +45,9 @@ def draw(results: list[Result], path: Path) -> None:
         axes.bar_label(bars, list(map(_label, shown)), padding=4, fontsize=9)
         axes.set_title(title, loc="left", fontsize=11)
         axes.set(xlim=(0, 1.65), xticks=[0, 0.5, 1])
+        axes.invert_yaxis()
         axes.spines[:].set_visible(False)
         axes.tick_params(length=0)
-    panels[0].invert_yaxis()
     figure.savefig(path)
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 LIBRARIES = ("daft", "litellm")
 _ENVIRONMENT = Path(__file__).resolve().parents[1] / ".venv-peers"
+_PATIENCE_S = 60
 # Neither may look for anything on the network.
 _OFFLINE = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
@@ -37,6 +38,7 @@ def ask_library(library: str, url: str, model: str, prompts: list[str]) -> list[
             env=os.environ | _OFFLINE,
             capture_output=True,
             text=True,
+            timeout=_PATIENCE_S,
         )
         if ended.returncode:
             raise SystemExit(f"{library} failed:\n{ended.stderr[-2000:]}")

@@ -7,6 +7,7 @@ endpoint's capacity allows for the answers it gave, over the time taken.
 import argparse
 import math
 import os
+import subprocess
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -26,8 +27,10 @@ from benchmarks.peers import PEERS
 CLIENTS = ["rowcall", *PEERS, *LIBRARIES]
 # A client with a fixed, small number of calls in flight would take minutes over all the rows.
 FEWER_ROWS = {("wide", client): 4000 for client in CLIENTS[1:]} | {
-    ("instant", client): 4000 for client in ("requests", *LIBRARIES)
+    ("instant", client): 4000 for client in ("requests", "litellm")
 }
+# Daft opens a connection for every row at once, and its pool's work grows with their square.
+FEWER_ROWS |= {(name, "daft"): 500 for name in WORKLOADS if name != "one-slot"}
 LINE = "{:<10}{:<10}{:>7}{:>7}{:>9}{:>7}{:>7}{:>12}{:>14}"
 
 # (client, url, frame with `text`) -> frame with `text` and `answer`
@@ -148,8 +151,11 @@ def main() -> None:
     for name in options.workloads or WORKLOADS:
         for client in clients:
             rows = options.rows or FEWER_ROWS.get((name, client), WORKLOADS[name].rows)
-            results.append(measure(run, client, name, rows))
-            print(line(results[-1]), flush=True)
+            try:
+                results.append(measure(run, client, name, rows))
+                print(line(results[-1]), flush=True)
+            except subprocess.TimeoutExpired as late:
+                print(f"{name:<10}{client:<10}{rows:>7}  not done in {late.timeout:.0f} s")
     if options.chart:
         draw(results, options.chart)
 
