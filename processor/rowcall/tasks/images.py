@@ -19,6 +19,7 @@ _SIGNATURES = re.compile(
 )
 _WEB_URL = re.compile(r"https?://[^\s/]", re.IGNORECASE)
 _DATA_URL = re.compile(r"data:image/[\w.+-]{1,40};base64,.", re.IGNORECASE)
+_TEXT_AS_BYTES = re.compile(rb"\s*(https?://|data:)", re.IGNORECASE)
 _BASE64_START = re.compile(r"[A-Za-z0-9+/]{16}")
 
 
@@ -80,7 +81,10 @@ class ImageReader:
         if isinstance(cell, bytes):
             if found := _SIGNATURES.match(cell):
                 return f"data:image/{found.lastgroup};base64,{b64encode(cell).decode()}"
-            raise ValueError("is not PNG, JPEG, GIF or WebP. Convert it to one of them.")
+            # A binary column is the only one in which Spark and Arrow can mix bytes and URLs.
+            if not _TEXT_AS_BYTES.match(cell):
+                raise ValueError("is not PNG, JPEG, GIF or WebP. Convert it to one of them.")
+            cell = cell.decode(errors="replace")
         url = cell.strip()
         # As CSV and JSON hold bytes, and as a pandas column that mixes them with URLs arrives.
         start = _BASE64_START.match(url)
