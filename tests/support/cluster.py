@@ -13,12 +13,11 @@ from pathlib import Path
 
 import psutil
 
-from rowcall_jobs.demo.process import HOST, _free_port
+from rowcall_jobs.demo.process import HOST, _free_port, process_group
 from tests.support.spark_servers import (
     SPARK_HOME,
     spark_environment,
     spark_settings,
-    started,
     submit_command,
     wait_until,
 )
@@ -76,7 +75,9 @@ class Cluster:
         def start(name, kind, host, *arguments):
             where = ["--host", host, "--webui-port", "0"]
             command = [SPARK_HOME / "bin/spark-class", f"org.apache.spark.deploy.{kind}", *where]
-            return stack.enter_context(started([*command, *arguments], folder / name, self.env))
+            return stack.enter_context(
+                process_group([*command, *arguments], folder / name, self.env)
+            )
 
         log = folder / "master.log"
         self.master = start(log.name, "master.Master", HOST, "--port", str(port))
@@ -126,7 +127,7 @@ class Cluster:
         with tempfile.TemporaryDirectory() as folder:
             address = os.fspath(Path(folder, "socket"))
             command = submit_command(self.url, self.settings(settings), self._copy(script), address)
-            with started(command, log, self.env) as process:
+            with process_group(command, log, self.env) as process:
                 wait_until(Path(address).exists, log, process)
                 with Client(address) as connection:
                     yield Driver(process, connection)

@@ -1,7 +1,6 @@
 """Spark's own servers, on loopback only: a Connect server, and a standalone master with workers."""
 
 import socket
-import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
@@ -9,11 +8,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from rowcall_jobs.demo.process import (
-    _STOP_WITH_PARENT,
     HOST,
     _free_port,
-    _stop_group,
     local_environment,
+    process_group,
 )
 
 SPARK_HOME = Path(find_spec("pyspark").origin).parent
@@ -42,27 +40,6 @@ def spark_environment(python=sys.executable):
     return local_environment() | {"SPARK_HOME": str(SPARK_HOME), "PYSPARK_PYTHON": str(python)}
 
 
-@contextmanager
-def started(command, log, env):
-    """A process in a group of its own, which ends with the block or with this process."""
-    with (
-        log.open("ab") as output,
-        subprocess.Popen(
-            ["/bin/sh", "-c", _STOP_WITH_PARENT, "sh", *command],
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            cwd=log.parent,
-            env=env,
-            start_new_session=True,
-        ) as process,
-    ):
-        try:
-            yield process
-        finally:
-            _stop_group(process)
-
-
 def wait_until(condition, log, process=None, timeout_s=180):
     deadline = time.monotonic() + timeout_s
     while not (found := condition()):
@@ -84,6 +61,6 @@ def connect_server(master, settings, folder, env=None):
     binding = {"spark.connect.grpc.binding.address": HOST, "spark.connect.grpc.binding.port": port}
     server = "--class=org.apache.spark.sql.connect.service.SparkConnectServer"
     command = submit_command(master, settings | binding, server)
-    with started(command, log, env or spark_environment()) as process:
+    with process_group(command, log, env or spark_environment()) as process:
         wait_until(lambda: listens(port), log, process)
         yield f"sc://{HOST}:{port}"

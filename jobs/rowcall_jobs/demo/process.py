@@ -78,20 +78,30 @@ def server_process(
     port = _free_port()
     command = [sys.executable, "-m", module, *arguments, "--host", HOST, "--port", str(port)]
     log.parent.mkdir(parents=True, exist_ok=True)
+    log.write_bytes(b"")
+    with process_group(command, log, {**local_environment(), **(env or {})}) as process:
+        yield ServerProcess(process, port, log, startup_s)
+
+
+@contextmanager
+def process_group(
+    command: Sequence[str | Path], log: Path, env: Mapping[str, str]
+) -> Iterator[subprocess.Popen[bytes]]:
+    """A process in a group of its own, which ends with the block or with this process."""
     with (
-        log.open("wb") as output,
+        log.open("ab") as output,
         subprocess.Popen(
             ["/bin/sh", "-c", _STOP_WITH_PARENT, "sh", *command],
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=subprocess.STDOUT,
             cwd=log.parent,
-            env={**local_environment(), **(env or {})},
+            env=env,
             start_new_session=True,
         ) as process,
     ):
         try:
-            yield ServerProcess(process, port, log, startup_s)
+            yield process
         finally:
             _stop_group(process)
 
