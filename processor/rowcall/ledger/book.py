@@ -1,7 +1,7 @@
 """The shared account of one piece of work. Pure: the store keeps it and brings the time.
 
-For each of concurrency, tokens and cost, what is used up plus what all tasks hold never passes
-the limit. Rates are also paced: a call needs a permit, and each permit is for a given moment.
+For each of concurrency, tokens and cost, a task gets only what is neither used up nor held by
+another. Rates are also paced: a call needs a permit, and each permit is for a given moment.
 """
 
 import math
@@ -9,9 +9,12 @@ from typing import NamedTuple
 
 import msgspec
 
+from rowcall.ledger.usage import Usage
 from rowcall.spec import Limits
 
 LEASE_S = 15.0
+# Tokens count for a minute from the start of their call, and are kept by whole seconds.
+TOKENS_COUNT_S = 61
 # Calls bunch a little on their way to the endpoint, which counts them as they arrive.
 _PACE = 0.96
 _TOKEN_CREDIT_S = 0.25
@@ -33,23 +36,36 @@ class Amounts(NamedTuple):
         return all(mine >= more * (1 - 1e-12) for mine, more in zip(self, other, strict=True))
 
 
+class Ended(NamedTuple):
+    age_s: float
+    """Since the call started."""
+    tokens: float
+    guessed: float | None
+    """None if the endpoint did not say what the call used."""
+
+
 class Ask(msgspec.Struct, kw_only=True):
     holder: int
     budget: int
     resumes: bool
     """Whether this budget goes on from one that stopped at its cap."""
-    used: Amounts
-    """Settled since the last trade."""
-    in_use: Amounts
+    spent: float = 0
+    """Since the last trade."""
+    ended: list[Ended] = []
+    """The calls that used tokens since the last trade."""
+    in_use: Amounts = Amounts()
     """Reserved by calls in flight."""
-    keep: Amounts
+    seconds_open: float = 0
+    """How long those calls have lasted so far, added up."""
+    keep: Amounts = Amounts()
     """What the task goes on drawing from while it waits for the answer."""
     want: Amounts
     need: Amounts
     """The next call's charge, without which more is no use."""
-    permits: int
-    tokens_per_permit: float
-    tokens_owed: float
+    permits: int = 0
+    lacks_permit: bool = False
+    tokens_per_permit: float = 0
+    tokens_owed: float = 0
     """How many more tokens were used than earlier permits assumed."""
     leaving: bool = False
 
@@ -61,13 +77,15 @@ class Grant(msgspec.Struct):
     trade_every_s: float
     spent_when_out: float | None
     """Set once the next call cannot be afforded and no call is left in flight."""
+    usage: Usage
 
 
 class _Lease(msgspec.Struct):
     until: float
     budget: int
     held: Amounts
-    busy: bool
+    calls_open: float
+    seconds_open: float
 
 
 class Book(msgspec.Struct):
@@ -78,6 +96,7 @@ class Book(msgspec.Struct):
     next_token: float = 0
     spent_at_cap: float = 0
     capped_until: float = 0
+    usage: Usage = msgspec.field(default_factory=Usage)
 
     def trade(self, limits: Limits, ask: Ask, now: float) -> Grant:
         self._expire(now)
@@ -85,7 +104,11 @@ class Book(msgspec.Struct):
         if ask.resumes and ask.need.cost and ask.budget not in self.spent_by_budget:
             carried = self.spent_at_cap if now < self.capped_until else 0
             self.spent_by_budget[ask.budget], self.capped_until = carried, 0
-        self._post(ask.budget, ask.used.plus(ask.in_use, ask.leaving), now)
+        self._post(ask.budget, Amounts(cost=ask.spent).plus(ask.in_use, ask.leaving), now)
+        for age_s, tokens, guessed in ask.ended:
+            self._post(ask.budget, Amounts(tokens=tokens), now - age_s)
+            if guessed is not None:
+                self.usage.learn(guessed, tokens, max(age_s, 0.001))
         spent = self.spent_by_budget.get(ask.budget, 0)
         others = list(self.leases.values())
         same_budget = [lease for lease in others if lease.budget == ask.budget]
@@ -101,29 +124,35 @@ class Book(msgspec.Struct):
         # A share too small for one call would only keep it from another task.
         if not held.covers(ask.need):
             held = floor
-        if not ask.leaving:
-            self.leases[ask.holder] = _Lease(now + LEASE_S, ask.budget, held, ask.in_use.calls > 0)
         # The more tasks there are, the less often each may take the book's lock.
-        every_s = min(2.0, max(0.05, 0.01 * len(self.leases)))
+        every_s = min(2.0, max(0.05, 0.01 * (len(others) + 1)))
         wanted = ask.permits if held.covers(ask.need) else 0
         permits = self._permits(limits, ask, wanted, now, now + 4 * every_s)
+        if ask.lacks_permit and not permits:  # and so would a share that it may not use yet
+            held = floor
+        if not ask.leaving:
+            until = now + LEASE_S
+            lease = _Lease(until, ask.budget, held, ask.in_use.calls, ask.seconds_open)
+            self.leases[ask.holder] = lease
+        self.usage.calls_open = sum(lease.calls_open for lease in self.leases.values())
+        self.usage.seconds_open = sum(lease.seconds_open for lease in self.leases.values())
 
-        idle = not ask.in_use.calls and not any(lease.busy for lease in same_budget)
+        idle = not ask.in_use.calls and not any(lease.calls_open for lease in same_budget)
         out = idle and ask.need.cost > _or_endless(limits.max_cost) - spent
         if out and ask.resumes:
             self.spent_at_cap, self.capped_until = spent, now + _CAP_BINDS_S
-        return Grant(held, permits, every_s, spent if out else None)
+        return Grant(held, permits, every_s, spent if out else None, self.usage)
 
     def _expire(self, now: float) -> None:
         for holder, lease in list(self.leases.items()):
             if lease.until < now:  # its task was killed, and may have spent all that it held
                 self._post(lease.budget, self.leases.pop(holder).held, now)
-        recent = self.tokens_by_second.items()
-        self.tokens_by_second = {second: used for second, used in recent if second > now - 61}
+        recent, since = self.tokens_by_second.items(), now - TOKENS_COUNT_S
+        self.tokens_by_second = {second: used for second, used in recent if second > since}
 
-    def _post(self, budget: int, used: Amounts, now: float) -> None:
+    def _post(self, budget: int, used: Amounts, at: float) -> None:
         if used.tokens:
-            self.tokens_by_second[int(now)] = self.tokens_by_second.get(int(now), 0) + used.tokens
+            self.tokens_by_second[int(at)] = self.tokens_by_second.get(int(at), 0) + used.tokens
         if used.cost:
             self.spent_by_budget[budget] = self.spent_by_budget.pop(budget, 0) + used.cost
             for oldest in list(self.spent_by_budget)[:-_BUDGETS_KEPT]:

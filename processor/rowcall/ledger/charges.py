@@ -8,7 +8,6 @@ from rowcall.spec import Limits, Price, Spec
 from rowcall_connectors.errors import ConfigError
 from rowcall_connectors.wire import Failure, Reply
 
-# No tokenizer is at hand, but none makes more than one token of a byte.
 _USUAL_BYTES_PER_TOKEN = 4
 _CHAT_TEMPLATE_TOKENS = 64
 # An image counts by its pixels, not its bytes. The dearest known, on gpt-4o-mini, is 48,169.
@@ -90,7 +89,8 @@ def _prompt_tokens(value: Any) -> tuple[float, float]:
     """The likely and the most tokens in rows of texts or of messages."""
     if isinstance(value, str):
         size = len(value) if value.isascii() else len(value.encode(errors="replace"))
-        return size / _USUAL_BYTES_PER_TOKEN, size + 2  # and the marks around a text
+        # No tokenizer makes more than one token of a byte, besides the marks around a text.
+        return size / _USUAL_BYTES_PER_TOKEN, size + 2
     if isinstance(value, dict) and value.get("type") == "image_url":
         return _IMAGE_TOKENS
     parts = value.values() if isinstance(value, dict) else value

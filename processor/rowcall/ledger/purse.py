@@ -4,8 +4,18 @@ import math
 import threading
 from collections import deque
 
-from rowcall.ledger.book import LEASE_S, Amounts, Ask, Grant, seconds_each
+import msgspec
+
+from rowcall.ledger.book import LEASE_S, TOKENS_COUNT_S, Amounts, Ask, Ended, Grant, seconds_each
+from rowcall.ledger.usage import Usage
 from rowcall.spec import Limits
+
+
+class _Call(msgspec.Struct, gc=False):
+    started: float
+    held: Amounts
+    guessed_tokens: float
+    expected_tokens: float
 
 
 class Purse:
@@ -17,17 +27,25 @@ class Purse:
         self._held = self._in_use = self._used = self._charge = Amounts()
         self._permits: deque[tuple[float, float]] = deque()
         """When each may be used, and the tokens that it assumes."""
-        self._usual_tokens = self._tokens_owed = self._tokens_assumed = 0.0
+        self._calls: dict[int, _Call] = {}
+        """Those in flight, oldest first, by the identity of their charge."""
+        self._ended: list[tuple[float, float, float | None]] = []
+        self._usage = Usage()
+        self._usual_tokens = self._tokens_owed = 0.0
         self._started = 0
         self._asked_at = self._valid_until = -math.inf
         self.trade_every_s = 0.05
 
-    def wait_s(self, charge: Amounts, likely_tokens: float, now: float) -> float:
-        """0 takes the charge and a permit. Infinity waits for a call to end, or for a trade."""
+    def wait_s(self, charge: Amounts, guessed_tokens: float, now: float) -> float:
+        """0 lets the call start. Infinity waits for a call to end, or for a trade.
+
+        `charge` is the call's worst case. Its cost is held whole, its tokens only as far as needed.
+        """
         with self._lock:
-            self._charge = charge
-            self._usual_tokens = self._usual_tokens or likely_tokens
-            if now > self._valid_until or not self._spare().covers(charge):
+            expected, enough = self._usage.forecast(guessed_tokens, charge.tokens)
+            self._charge = held = Amounts(charge.calls, enough, charge.cost)
+            self._usual_tokens = self._usual_tokens or expected
+            if now > self._valid_until or not self._spare().covers(held):
                 return math.inf
             if self._paced:
                 self._drop_late_permits(now)
@@ -35,25 +53,29 @@ class Purse:
                     return math.inf
                 if self._permits[0][0] > now:
                     return self._permits[0][0] - now
-                self._tokens_assumed += self._permits.popleft()[1]
-            self._in_use = self._in_use.plus(charge)
+                self._tokens_owed += expected - self._permits.popleft()[1]
+                self._usual_tokens += (expected - self._usual_tokens) / 8
+            self._calls[id(charge)] = _Call(now, held, guessed_tokens, expected)
+            self._in_use = self._in_use.plus(held)
             self._started += 1
             return 0.0
 
-    def settle(self, reserved: Amounts, used: Amounts) -> None:
+    def settle(self, charge: Amounts, used: Amounts) -> None:
+        """`charge` is the very object that `wait_s` let go."""
         with self._lock:
-            assumed = self._tokens_assumed / self._in_use.calls
-            self._tokens_assumed -= assumed
-            self._tokens_owed += used.tokens - assumed
-            in_use = self._in_use.plus(reserved, -1)
-            self._in_use = in_use if in_use.calls else Amounts()  # no rounding error lingers
+            call = self._calls.pop(id(charge))
+            self._tokens_owed += used.tokens - call.expected_tokens
+            # With nothing in flight, no rounding error lingers.
+            self._in_use = self._in_use.plus(call.held, -1) if self._calls else Amounts()
             self._used = self._used.plus(used)
             if used.tokens:
-                self._usual_tokens += (used.tokens - self._usual_tokens) / 8
+                guessed = None if used.tokens == charge.tokens else call.guessed_tokens
+                self._ended.append((call.started, used.tokens, guessed))
 
     def ask(self, waiting: int, free: int, now: float, *, leaving: bool) -> Ask:
         """`waiting` calls have yet to go, and the window has room for `free` of them."""
         with self._lock:
+            self._release_old_tokens(now)
             horizon_s = 4 * self.trade_every_s
             rate = self._started / max(now - self._asked_at, 0.01)
             soon = min(waiting, max(0, free) + math.ceil(1.5 * rate * horizon_s))
@@ -62,39 +84,52 @@ class Purse:
             if waiting and self._in_use.calls == 0:
                 soon = max(soon, 1)
             want = self._in_use.plus(self._charge, soon)
-            keep = Amounts(*map(min, want, self._in_use.plus(self._spare())))
+            self._drop_late_permits(now)
+            lacks_permit = self._paced and not self._permits
+            spare = Amounts() if lacks_permit else self._spare()
+            keep = Amounts(*map(min, want, self._in_use.plus(spare)))
             need = self._charge if waiting else Amounts()
             # What cannot pay for the next call goes back, or two tasks could each sit on half.
             self._held = (
                 Amounts(*map(max, self._in_use, keep)) if keep.covers(need) else self._in_use
             )
-            self._drop_late_permits(now)
             ask = Ask(
                 holder=self._holder,
                 budget=self._budget,
                 resumes=self._resumes,
-                used=self._used,
+                spent=self._used.cost,
+                ended=[Ended(now - at, tokens, guessed) for at, tokens, guessed in self._ended],
                 in_use=self._in_use,
+                seconds_open=sum(now - call.started for call in self._calls.values()),
                 keep=self._held,
                 want=want,
                 need=need,
                 permits=soon - len(self._permits) if self._paced else 0,
+                lacks_permit=lacks_permit,
                 tokens_per_permit=self._usual_tokens,
                 tokens_owed=self._tokens_owed,
                 leaving=leaving,
             )
             self._used, self._tokens_owed, self._started, self._asked_at = Amounts(), 0, 0, now
+            self._ended = []
             return ask
 
     def receive(self, ask: Ask, grant: Grant, granted_at: float) -> None:
         with self._lock:
-            self._held = grant.held
+            self._held, self._usage = grant.held, grant.usage
             self._permits.extend(
                 (granted_at + in_s, ask.tokens_per_permit) for in_s in grant.permits
             )
             self.trade_every_s = grant.trade_every_s
             # Well before the book may hand this share to another task.
             self._valid_until = granted_at + LEASE_S * 2 / 3
+
+    def _release_old_tokens(self, now: float) -> None:
+        for call in self._calls.values():
+            if call.started > now - TOKENS_COUNT_S:
+                return
+            self._in_use = self._in_use.plus(Amounts(tokens=call.held.tokens), -1)
+            call.held = call.held._replace(tokens=0)
 
     def _spare(self) -> Amounts:
         return self._held.plus(self._in_use, -1).plus(self._used, -1)

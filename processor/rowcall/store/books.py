@@ -72,14 +72,9 @@ class Account:
             holder=self._plan.run,
             budget=self._plan.budget,
             resumes=True,
-            used=Amounts(cost=spent),
-            in_use=Amounts(),
-            keep=Amounts(),
+            spent=spent,
             want=Amounts(cost=math.inf),
             need=Amounts(cost=need),
-            permits=0,
-            tokens_per_permit=0,
-            tokens_owed=0,
             leaving=True,
         )
         with closing(Database(self._location)) as database, database.transaction() as connection:

@@ -11,10 +11,21 @@ from rowcall import Limits
 from rowcall.ledger.book import LEASE_S, Amounts, Book
 from rowcall.ledger.purse import Purse
 
-STEP_S = 0.01
+
+def short_call(chance):
+    """Its most, guessed and used tokens, and its seconds."""
+    tokens = chance.randint(50, 400)
+    return 3 * tokens, 200, tokens, chance.lognormvariate(-1, 0.5)
 
 
-def simulate(limits, tasks, seconds, seed, killed_at=None):
+def long_call(chance):
+    """About ten seconds, with room for an answer ten times the usual."""
+    prompt = chance.lognormvariate(6.5, 0.7)
+    answer = min(2000, chance.lognormvariate(5, 0.7))
+    return 4 * prompt + 2000, prompt + 2000, prompt * chance.uniform(1, 1.4) + answer, answer / 20
+
+
+def simulate(limits, tasks, seconds, seed, killed_at=None, call=short_call, step_s=0.01):
     """Each call as (start, end, what it used), and whether the money ran out."""
     chance, book, order = random.Random(seed), Book(), count()
     purses = [Purse(limits, holder, 1, resumes=True) for holder in range(tasks)]
@@ -22,14 +33,15 @@ def simulate(limits, tasks, seconds, seed, killed_at=None):
     calls, ending = [], []
 
     def next_charge():
-        tokens = chance.randint(50, 400)
-        used = Amounts(0, tokens * bool(limits.tokens_per_minute), tokens * 1e-4)
-        return Amounts(1, used.tokens * 3, used.cost * 3), used
+        most, guessed, tokens, took_s = call(chance)
+        metered = bool(limits.tokens_per_minute)
+        used = Amounts(0, tokens * metered, tokens * 1e-4)
+        return Amounts(1, most * metered, most * 1e-4), guessed, used, took_s
 
     upcoming = {purse: next_charge() for purse in purses}
-    for step in range(round(seconds / STEP_S)):
-        now = 1000 + step * STEP_S
-        if killed_at is not None and step == round(killed_at / STEP_S):
+    for step in range(round(seconds / step_s)):
+        now = 1000 + step * step_s
+        if killed_at is not None and step == round(killed_at / step_s):
             purses = purses[tasks // 2 :]
         while ending and ending[0][0] <= now:
             _, _, purse, reserved, used = heapq.heappop(ending)
@@ -42,10 +54,10 @@ def simulate(limits, tasks, seconds, seed, killed_at=None):
                 if grant.spent_when_out is not None:
                     return calls, True
                 trade_at[purse] = now + grant.trade_every_s * chance.uniform(1, 1.5)
-            while purse.wait_s(upcoming[purse][0], 200, now) == 0:
-                end = now + chance.lognormvariate(-1, 0.5)
-                heapq.heappush(ending, (end, next(order), purse, *upcoming[purse]))
-                calls.append((now, end, upcoming[purse][1]))
+            while purse.wait_s(*upcoming[purse][:2], now) == 0:
+                charge, _, used, took_s = upcoming[purse]
+                heapq.heappush(ending, (now + took_s, next(order), purse, charge, used))
+                calls.append((now, now + took_s, used))
                 upcoming[purse] = next_charge()
     return calls, False
 
@@ -63,11 +75,25 @@ def test_requests_per_minute(tasks, rate):
     assert busiest(calls, 1, lambda _: 1) <= rate / 60 + 1
 
 
-@pytest.mark.parametrize("tasks", [1, 8])
-def test_tokens_per_minute(tasks):
-    calls, _ = simulate(Limits(tokens_per_minute=300_000), tasks, 130, seed=tasks)
-    assert busiest(calls, 60, lambda used: used.tokens) <= 300_000
-    assert sum(used.tokens for _, _, used in calls) >= 0.9 * 300_000 * 130 / 60
+@pytest.mark.parametrize(
+    ("tasks", "limit", "call"),
+    [(8, 300_000, short_call), (1, 100_000, long_call), (4, 1_000_000, long_call)],
+)
+def test_tokens_per_minute(tasks, limit, call):
+    calls, _ = simulate(Limits(tokens_per_minute=limit), tasks, 240, 1, call=call, step_s=0.05)
+    assert busiest(calls, 60, lambda used: used.tokens) <= limit
+    assert sum(used.tokens for _, _, used in calls) >= 0.9 * limit * 4
+
+
+def test_tokens_past_the_forecast_are_made_up_for():
+    order = count()
+
+    def growing(chance):
+        tokens = 200 if next(order) < 1000 else 1000
+        return 4000, 1000, tokens * chance.uniform(0.8, 1.2), 5
+
+    calls, _ = simulate(Limits(tokens_per_minute=200_000), 2, 240, 1, call=growing, step_s=0.05)
+    assert busiest(calls, 180, lambda used: used.tokens) <= 3 * 200_000
 
 
 @pytest.mark.parametrize(("tasks", "limit"), [(1, 20), (8, 20), (8, 2)])
@@ -78,11 +104,12 @@ def test_concurrency(tasks, limit):
     assert sum(end - start for start, end, _ in calls) >= 0.9 * limit * 20
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_max_cost(seed):
-    calls, ran_out = simulate(Limits(max_cost=5), [1, 4, 30][seed % 3], 60, seed)
+@pytest.mark.parametrize("tasks", [1, 4, 30])
+@pytest.mark.parametrize(("cap", "call"), [(5, short_call), (50, long_call)])
+def test_max_cost(tasks, cap, call):
+    calls, ran_out = simulate(Limits(max_cost=cap), tasks, 600, tasks, call=call, step_s=0.05)
     assert ran_out
-    assert 0.95 * 5 <= sum(used.cost for _, _, used in calls) <= 5
+    assert 0.97 * cap <= sum(used.cost for _, _, used in calls) <= cap
 
 
 def test_what_killed_tasks_held_comes_back_or_counts_as_spent():
