@@ -1,4 +1,4 @@
-"""Reads a job file's YAML, and tells the line of each setting that is wrong."""
+"""Reads a job file, and tells the line of each setting that is wrong."""
 
 import os
 import re
@@ -8,22 +8,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+from ruamel.yaml.nodes import MappingNode, SequenceNode
 
+from rowcall.jobyaml import MOST_BYTES, PROMPTS, QUOTE_IT, YamlError, parse
 from rowcall_connectors.errors import ConfigError
 from rowcall_connectors.settings import Problem, SettingsError
 
 Where = tuple[str | int, ...]
 
-_MOST_BYTES = 2**20
-_MOST_VALUES = 100_000
+_PROBLEMS_SHOWN = 20
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
-_PROMPTS = ("system", "prompt")
-_NEVER_EXPANDED = (*_PROMPTS, "notes")
-_QUOTE_IT = "Put text that holds ': ', ' #' or a leading brace in quotes, or below a | sign."
+_NEVER_EXPANDED = (*PROMPTS, "notes")
 
 
 class JobFileError(SettingsError):
@@ -40,13 +35,6 @@ class JobFileError(SettingsError):
         return "\n".join(f"{self.path}, line {line}: {problem}" for line, problem in located)
 
 
-class _Constructor(SafeConstructor):
-    """No setting is a date, so what looks like one stays text."""
-
-
-_Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
-
-
 class JobFile:
     def __init__(
         self, path: str | os.PathLike[str], text: str | None = None, *, expand: bool = True
@@ -55,28 +43,19 @@ class JobFile:
         self.path = Path(path)
         self._expand = expand
         self.folder = self.path.absolute().parent
-        yaml = YAML(typ="safe", pure=True)
-        yaml.Constructor = _Constructor
         try:
-            self._root: Node | None = yaml.compose(self._read() if text is None else text)
-            self._values = self._root and yaml.constructor.construct_document(self._root)
-        except MarkedYAMLError as error:
-            raise self._syntax_error(error) from None
-        except (YAMLError, RecursionError, TypeError, ValueError):
-            raise ConfigError(f"{path} is not YAML text, or is nested too deeply.") from None
+            self._root, self._values = parse(self._read() if text is None else text)
+        except YamlError as error:
+            raise JobFileError(self.path, [error.line], Problem((), str(error))) from None
         if not isinstance(self._values, dict):
             raise ConfigError(f"{path} is not a job file. `rowcall init DATA` writes one.")
 
     def section(self, name: str) -> Any:
         """A top-level value, with the environment's variables filled in."""
-        self._values_left = _MOST_VALUES
-        try:
-            return self._expanded(self._values.get(name), (name,))
-        except RecursionError:
-            raise SettingsError(Problem((name,), "Holds itself, through an alias.")) from None
+        return self._expanded(self._values.get(name), (name,))
 
     def sections(self) -> dict[str, Any]:
-        return {str(name): self.section(name) for name in self._values}
+        return {name: self.section(name) for name in self._values}
 
     @contextmanager
     def located(self, *under: str | int) -> Iterator[None]:
@@ -84,37 +63,22 @@ class JobFile:
         try:
             yield
         except SettingsError as error:
-            problems = [Problem((*under, *path), message) for path, message in error.problems]
+            shown = error.problems[:_PROBLEMS_SHOWN]
+            problems = [Problem((*under, *path), message) for path, message in shown]
             lines = [self._line(problem.path) for problem in problems]
             raise JobFileError(self.path, lines, *problems) from None
 
     def _read(self) -> bytes:
         try:
             with self.path.open("rb") as file:
-                text = file.read(_MOST_BYTES + 1)
+                text = file.read(MOST_BYTES + 1)
         except OSError as error:
             raise ConfigError(f"Cannot read the job file {self.path}: {error.strerror}.") from None
-        if len(text) > _MOST_BYTES:
+        if len(text) > MOST_BYTES:
             raise ConfigError(f"{self.path} is over 1 MB, so it is not a job file.")
         return text
 
-    def _syntax_error(self, error: MarkedYAMLError) -> JobFileError:
-        # ruamel's own text quotes the line or the value, and that may hold a password.
-        if isinstance(error, DuplicateKeyError):
-            message = "This key is given twice. Remove one."
-        elif "'\\t'" in str(error.problem):
-            message = "YAML takes no tab here. Indent with spaces."
-        else:
-            message = f"This is not valid YAML: {error.problem}. {_QUOTE_IT}"
-        opened = error.context_mark if "quoted scalar" in (error.context or "") else None
-        return JobFileError(
-            self.path, [(opened or error.problem_mark).line + 1], Problem((), message)
-        )
-
     def _expanded(self, value: Any, where: Where) -> Any:
-        self._values_left -= 1
-        if self._values_left < 0:
-            raise SettingsError(Problem(where[:1], f"Holds over {_MOST_VALUES:,} values."))
         if isinstance(value, dict):
             return {key: self._expanded(each, (*where, key)) for key, each in value.items()}
         if isinstance(value, list):
@@ -151,7 +115,10 @@ def path_from(folder: Path, path: str) -> str:
     """A URL as it is, and any other path as seen from `folder`."""
     if re.match(r"[A-Za-z][\w+.-]+:/", path):
         return path
-    return os.path.normpath(folder / Path(path).expanduser())
+    if "\0" in path:
+        raise SettingsError(Problem((), "A path holds \\0. Put it in single quotes."))
+    # pathlib's own raises for a name such as ~old.csv, which is no user's home.
+    return os.path.normpath(folder / os.path.expanduser(path))  # noqa: PTH111
 
 
 def processor_settings(given: Any, folder: Path) -> dict[str, Any]:
@@ -159,9 +126,9 @@ def processor_settings(given: Any, folder: Path) -> dict[str, Any]:
     if not isinstance(given, dict):
         raise SettingsError(Problem((), "Needs settings, such as `model` and `prompt`."))
     settings = {str(name): value for name, value in given.items()}
-    for name in _PROMPTS:
+    for name in PROMPTS:
         if isinstance(settings.get(name), dict | list):
-            raise SettingsError(Problem((name,), f"Must be text. {_QUOTE_IT}"))
+            raise SettingsError(Problem((name,), f"Must be text. {QUOTE_IT}"))
     if isinstance(store := settings.get("store"), str):
         settings["store"] = path_from(folder, store)
     if isinstance(endpoint := settings.get("endpoint"), dict):
