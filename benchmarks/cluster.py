@@ -15,14 +15,13 @@ import psycopg
 import pyarrow as pa
 
 from benchmarks.endpoint import MODEL, WORKLOADS, answer_to, read_stats, running
-from benchmarks.token_endpoint import MOST_ANSWER_TOKENS, tokens_of
+from benchmarks.token_endpoint import MOST_ANSWER_TOKENS, TOKENS_PER_MINUTE, tokens_of
 from rowcall import Processor
 from tests.support.cluster import Driver, standalone_cluster
 from tests.support.stores import Postgres, postgres_server
 
 TASKS = 16
 THREADS = 90
-TOKENS_PER_MINUTE = 510_000
 MICRO_BATCHES = 40
 LINE = "{:<18}{:>7}{:>7}{:>8}{:>7}{:>6}{:>6}{:>7}{:>18}{:>17}"
 HEADINGS = "case,tasks,rows,rows/s,share,429s,lost,twice,statements/1k,db CPU ms/1k"
@@ -41,11 +40,13 @@ TOKENS = {
     "limits": {"tokens_per_minute": TOKENS_PER_MINUTE},
     "params": {"max_new_tokens": MOST_ANSWER_TOKENS},
 }
-METERED = (str(TOKENS_PER_MINUTE), "benchmarks.token_endpoint")
+ROOMY = {"params": {"max_new_tokens": 10 * MOST_ANSWER_TOKENS}}
+METERED = "benchmarks.token_endpoint"
 # The paced cases last over a minute, so that a whole minute's account is filled.
 CASES = {
     "rate": Case(("quota",), 7000, settings=RATE),
-    "tokens": Case(METERED, 7000, settings=TOKENS),
+    "tokens": Case(("quick", METERED), 7000, settings=TOKENS),
+    "tokens-slow": Case(("slow", METERED), 24_000, settings=TOKENS | ROOMY),
     "rate-threads": Case(("quota",), 7000, tasks=THREADS, settings=RATE),
     "rate-no-store": Case(("quota",), 3000, settings=RATE, stored=False),
     "narrow": Case(("narrow",), 4000),
@@ -92,7 +93,7 @@ def measure(name: str, case: Case, driver: Driver | Threads, server: Postgres) -
         statements, cpu_s = (b - a for a, b in zip(before, work_so_far(server), strict=True))
         stats = read_stats(url)
     seconds = stats.last_answer - stats.first_request
-    if case.endpoint == METERED:
+    if METERED in case.endpoint:
         least_s = 60 * sum(sum(tokens_of(prompt)) for prompt in stats.answers) / TOKENS_PER_MINUTE
     else:
         workload = WORKLOADS[case.endpoint[0]]

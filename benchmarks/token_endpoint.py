@@ -1,4 +1,4 @@
-"""A simulated endpoint that enforces tokens a minute: `python -m benchmarks.token_endpoint LIMIT`.
+"""A simulated endpoint that enforces tokens a minute: `python -m benchmarks.token_endpoint SPEED`.
 
 Answers differ in length. It allows a burst of one second's worth, and answers 429 past that.
 """
@@ -15,7 +15,8 @@ import uvloop
 from benchmarks.endpoint import MODEL, Connection, Stats, answer_to, response, serve
 
 MOST_ANSWER_TOKENS = 100
-_SECONDS_PER_TOKEN = 0.004
+TOKENS_PER_MINUTE = 510_000
+_SECONDS_PER_TOKEN = {"quick": 0.004, "slow": 0.1}
 
 
 def tokens_of(prompt: str) -> tuple[int, int]:
@@ -24,8 +25,8 @@ def tokens_of(prompt: str) -> tuple[int, int]:
 
 
 class _Bucket:
-    def __init__(self, per_minute: float) -> None:
-        self._rate = self._level = per_minute / 60
+    def __init__(self) -> None:
+        self._rate = self._level = TOKENS_PER_MINUTE / 60
         self._filled_at = time.monotonic()
         self.stats = Stats(answers={})
 
@@ -38,7 +39,8 @@ class _Bucket:
 
 
 class _Metered(Connection):
-    def __init__(self, bucket: _Bucket) -> None:
+    def __init__(self, bucket: _Bucket, seconds_per_token: float) -> None:
+        self._seconds_per_token = seconds_per_token
         self._bucket, self._stats = bucket, bucket.stats
 
     def respond(self, head: bytes, body: bytes) -> None:
@@ -49,7 +51,7 @@ class _Metered(Connection):
         now, prompt = time.monotonic(), msgspec.json.decode(body)["messages"][-1]["content"]
         self._stats.first_request = self._stats.first_request or now
         if self._bucket.take(sum(tokens_of(prompt)), now):
-            latency_s = tokens_of(prompt)[1] * _SECONDS_PER_TOKEN
+            latency_s = tokens_of(prompt)[1] * self._seconds_per_token
             asyncio.get_running_loop().call_later(latency_s, self._answer, prompt)
         else:
             self._stats.refusals += 1
@@ -66,4 +68,4 @@ class _Metered(Connection):
 
 
 if __name__ == "__main__":
-    uvloop.run(serve(partial(_Metered, _Bucket(float(sys.argv[1])))))
+    uvloop.run(serve(partial(_Metered, _Bucket(), _SECONDS_PER_TOKEN[sys.argv[1]])))
