@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from rowcall_connectors.chat import Generation, Message, as_one_text, check_text_only, instructed
@@ -33,7 +34,13 @@ def parameters_of(function: Callable[..., Any]) -> Parameters:
             "endpoint.function is called with keywords, but has a positional-only parameter. "
             "Wrap it, as in lambda text: len(text)."
         )
-    named = [each for each in found if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    # A partial's keywords look like defaults, which a column of the same name would replace.
+    bound = function.keywords if isinstance(function, partial) else {}
+    named = [
+        each
+        for each in found
+        if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY) and each.name not in bound
+    ]
     return Parameters(
         tuple(each.name for each in named),
         tuple(each.name for each in named if each.default is each.empty),
@@ -119,13 +126,15 @@ class PromptConnector:
         return {"prompt": as_one_text(messages)} | keywords | self.settings
 
     def decode(self, response: Reply, rows: list[list[Message]]) -> Reply | Failure:
-        text = response.values[0]
-        if text is None:
-            return Reply((None,), served_model=self.name)
-        if not isinstance(text, str):
-            kind = type(text).__name__
-            return Failure("unparsable", f"With a prompt, the result must be text, not {kind}.")
-        try:
-            return Reply((text.encode().decode(),), served_model=self.name)
-        except UnicodeEncodeError:
-            return Failure("unparsable", "The result holds half of a Unicode surrogate pair.")
+        return text_reply(response.values[0], self.name)
+
+
+def text_reply(text: Any, served_model: str | None) -> Reply | Failure:
+    """The answer of anything that is given a prompt but could return any value. None is null."""
+    if text is not None and not isinstance(text, str):
+        kind = type(text).__name__
+        return Failure("unparsable", f"With a prompt, the result must be text, not {kind}.")
+    try:
+        return Reply((None if text is None else text.encode().decode(),), served_model=served_model)
+    except UnicodeEncodeError:
+        return Failure("unparsable", "The result holds half of a Unicode surrogate pair.")

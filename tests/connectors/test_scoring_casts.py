@@ -37,6 +37,8 @@ def outcome(value, target, zone=None):
         ("2026-03-04 05:06", TIMESTAMP, dt.datetime(2026, 3, 4, 5, 6)),
         ("2026-03-04T05:06:07.5+02:00", TIMESTAMP, dt.datetime(2026, 3, 4, 3, 6, 7, 500000)),
         ('{"a": ["1.5"]}', pa.map_(pa.string(), pa.list_(pa.float64())), [("a", [1.5])]),
+        ("{}", pa.map_(pa.string(), pa.float64()), []),
+        ({"Score ": 1}, pa.struct({"a": pa.int8(), "score": pa.int8()}), {"score": 1}),
         (dt.date(2026, 3, 4), TIMESTAMP, dt.datetime(2026, 3, 4)),
         (Decimal("7.00"), pa.int32(), 7),
         (Decimal("0.10"), pa.string(), "0.10"),
@@ -93,7 +95,17 @@ def test_zoned_times_keep_their_own_clock_unless_a_zone_is_given():
     noon = pa.array([dt.datetime(2026, 1, 1, 11)], pa.timestamp("ns", "Europe/Zurich"))
     assert cast(noon, TIMESTAMP, None)[0][0].as_py().hour == 12
     assert cast(noon, TIMESTAMP, "Asia/Tokyo")[0][0].as_py().hour == 20
+    assert cast(noon, TIMESTAMP, "-03:30")[0][0].as_py().time() == dt.time(7, 30)
     assert "finer" in cast(pa.array([1], pa.timestamp("ns")), TIMESTAMP, None)[1][0]
+    assert "out of range" in cast(pa.array([2**62], pa.timestamp("s")), TIMESTAMP, None)[1][0]
+
+
+@pytest.mark.parametrize("year", [1960, 2026, 2040, 9999])
+def test_summer_time_is_kept_in_any_year(year):
+    noon = dt.datetime(year, 7, 1, 12, tzinfo=dt.timezone.utc)
+    for given_as in (noon, noon.isoformat()):
+        column, faults = cast(pa.array([given_as, None]), TIMESTAMP, "America/New_York")
+        assert (column.to_pylist(), faults) == ([dt.datetime(year, 7, 1, 8), None], {})
 
 
 @seeded
@@ -141,8 +153,7 @@ def test_nested_values_become_the_same_json_from_any_slice(rows, start):
 def test_faults_inside_lists_land_on_their_own_rows():
     lists = pa.array([[1.0], None, [], [2.0, 0.5], [3.0]])[1:]
     assert set(cast(lists, pa.list_(pa.int64()), None)[1]) == {2}
-    assert rows_with(pa.array([[], None, [[1], [None]], [[2]]]), lambda items: items.is_null()) == [
-        2
-    ]
+    nested = pa.array([[], None, [[1], [None]], [[2]]])
+    assert rows_with(nested, lambda items: items.is_null()) == [1, 2]
     ragged = pa.array([[[1], [2]], [[1], [2, 3]], None, [[1, 2], [3, 4]], [[1]]])
     assert set(misshapen(ragged, (2, -1))) == {1, 4}

@@ -1,4 +1,4 @@
-"""MLServer's runtimes, each against its model's own predictions."""
+"""MLServer's runtimes, each against its model's own predictions, and other V2 servers."""
 
 import datetime as dt
 import json
@@ -10,10 +10,11 @@ import pyarrow as pa
 import pytest
 
 import rowcall
-from rowcall import ConfigError, Processor
+from rowcall import ConfigError, EndpointError, Processor
+from tests.support.fake_scorer import as_triton
 from tests.support.ml_models import IRIS
 from tests.support.mlserver import environment
-from tests.support.serving import CLASSIFIER, DATATYPES, messages, outcomes
+from tests.support.serving import CLASSIFIER, DATATYPES, messages, outcomes, tensor
 
 FEATURES = list("abcd")
 
@@ -103,6 +104,19 @@ def test_content_types(mlserver):
     )
 
 
+def test_integers_of_several_widths_stay_exact_in_one_tensor(mlserver):
+    data = {"a": [2**53 + 1], "b": pa.array([1], pa.int32())}
+    processor = Processor(endpoint=mlserver.endpoint("anything"), inputs=["a", "b"])
+    assert outcomes(processor, data) == [[2**53 + 1, 1]]
+
+
+def test_a_number_is_not_sent_where_bytes_are_declared(mlserver):
+    processor = Processor(endpoint=mlserver.endpoint("untyped"))
+    assert [processor.predict(x=each) for each in ("7", b"\xff")] == ["7", b"\xff"]
+    with pytest.raises(ConfigError, match="the model takes text or bytes"):
+        processor.predict(x=7)
+
+
 def test_versions(mlserver):
     def total(endpoint):
         processor = Processor(endpoint=endpoint, inputs=["a", "b"], details=True)
@@ -156,6 +170,8 @@ def test_a_registered_signature_names_the_inputs_of_a_runtime_that_declares_none
     assert (info.serves, info.example_answer) == ("sklearn", ["setosa", "versicolor", "virginica"])
     found = outcomes(Processor(model="species", registry=zoo.registry), IRIS.iloc[:, ::-1])
     np.testing.assert_allclose(found, expected["sklearn predict_proba"])
+    as_tensor = zoo.processor("species", endpoint | {"content_type": "np"})
+    np.testing.assert_allclose(outcomes(as_tensor, IRIS.iloc[:, ::-1]), found)
 
 
 def test_the_hugging_face_runtime(mlservers):
@@ -175,3 +191,46 @@ print(json.dumps([labels, text[0]["generated_text"]]))
     params = {"max_new_tokens": 5, "temperature": 0}
     writer = Processor(endpoint=server.endpoint("writer"), prompt="The {x} is", params=params)
     assert writer.predict(x="sky") == text
+
+
+def test_triton_gets_nan_for_a_missing_number_and_no_optional_input(llm):
+    inputs = [tensor("x", "FP32"), tensor("mask", "BOOL")]
+    endpoint = as_triton(
+        llm, lambda x: [float(math.isnan(n)) for n in x], inputs, optional=["mask"]
+    )
+    assert outcomes(Processor(endpoint=endpoint), {"x": [1.0, None, math.nan]}) == [0, 1, 1]
+
+
+def test_triton_gets_only_text_as_bytes(llm):
+    endpoint = as_triton(llm, lambda x: list(map(len, x)), [tensor("x", "BYTES")])
+    processor = Processor(endpoint=endpoint)
+    assert outcomes(processor, {"x": [123, None]}) == [3, "null_input"]
+    with pytest.raises(ConfigError, match="'x' is binary"):
+        processor.plan(pa.table({"x": [b"\xff"]}))
+
+
+def test_one_value_in_and_a_vector_out_is_a_model_without_batches(llm):
+    endpoint = as_triton(llm, lambda x: x * 3, [tensor("x", "FP64", (1,))], output_shape=[3])
+    assert outcomes(Processor(endpoint=endpoint), {"x": [1, 2]}) == [[1] * 3, [2] * 3]
+
+
+def test_kserve_is_told_that_columns_are_a_data_frame_and_gets_nothing_encoded(llm):
+    endpoint = as_triton(llm, list, [tensor("x", "FP64"), tensor("t", "BYTES")])
+    llm.pages["/v2"] = {"name": "kserve", "extensions": []}
+    assert outcomes(Processor(endpoint=endpoint), {"t": ["a"], "x": [0.5]}) == [0.5]
+    assert llm.calls[-1].body["parameters"] == {"content_type": "pd"}
+    llm.pages["/v2/models/m"]["inputs"] = []
+    processor = Processor(endpoint=endpoint, inputs=["x", "t", "other"])
+    assert outcomes(processor, {"x": [0.5], "t": ["a"], "other": [None]}) == [0.5]
+    assert llm.calls[-1].body["inputs"][2]["data"] == [None]
+    for other in (b"\xff", [1, 2]):
+        with pytest.raises(ConfigError, match="carries only numbers and text"):
+            processor.plan(pa.table({"x": [0.5], "t": ["a"], "other": [other]}))
+
+
+@pytest.mark.parametrize("page", [{"parameters": 7}, {"inputs": [{"name": "x"}]}])
+def test_malformed_metadata_is_a_clear_error(llm, page):
+    endpoint = as_triton(llm, list, [tensor("x", "FP64")])
+    llm.pages["/v2/models/m"] |= page
+    with pytest.raises(EndpointError, match="metadata is malformed"):
+        Processor(endpoint=endpoint).plan(pa.table({"x": [1]}))

@@ -87,6 +87,27 @@ def test_the_return_annotation_is_the_default_type():
         calling(lambda text: 3).predict(text="abc")
 
 
+def test_a_partial_keeps_its_keywords_and_its_annotation():
+    def width(text, language) -> "int":
+        return len(language)
+
+    processor = calling(functools.partial(width, language="de"))
+    assert answers(processor, text=["a"], language=["english"]) == [2]
+
+
+def test_a_value_that_python_cannot_hold_or_print_is_only_its_rows_error():
+    class UnprintableError(Exception):
+        __str__ = None
+
+    def year(moment):
+        if moment.year == 1970:
+            raise UnprintableError
+        return str(moment.year)
+
+    found = errors(calling(year), moment=pa.array([2**40, 0, 2**31], pa.timestamp("s")))
+    assert [error and error["kind"] for error in found] == ["rejected", "failed", None]
+
+
 def test_open_keywords_take_the_listed_columns_or_else_all():
     processor = calling(lambda **row: ",".join(row))
     assert answers(processor, a=[1], b=[2]) == ["a,b"]
@@ -100,7 +121,8 @@ def test_open_keywords_take_the_listed_columns_or_else_all():
 )
 def test_nulls(nulls, expected):
     processor = calling(lambda text, n: f"{text} {n}", nulls=nulls)
-    assert answers(processor, text=[None, "a"], n=[1, None]) == expected
+    for text in (pa.array([None, "a"]), pa.array([None, "a"]).dictionary_encode()):
+        assert answers(processor, text=text, n=[1, None]) == expected
 
 
 @pytest.mark.parametrize(
@@ -108,6 +130,7 @@ def test_nulls(nulls, expected):
     [
         (lambda txet: "", {}, "Did you mean 'text'"),
         (lambda: "", {}, "takes no column"),
+        (lambda other, text: "", {"inputs": ["text", "other"]}, "would be sent as 'other'"),
         (len, {}, "positional-only"),
         ("no_such_module:run", {}, "cannot load it"),
         ("json", {}, "module:name"),

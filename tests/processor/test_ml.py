@@ -104,13 +104,29 @@ def test_nested_values_come_back_as_they_went(served):
     assert echoed(processor, "values", [[0.5], None, []]) == [[0.5], null, []]
 
 
+def test_what_mlflow_would_change_inside_an_array_is_not_sent(served):
+    processor = served("nested")
+    assert echoed(processor, "tags", [["a", None], ["None"]]) == ["null_input", ["None"]]
+    assert echoed(processor, "flags", [[[False]], [[], [None]]]) == [[[False]], "null_input"]
+    with pytest.raises(ConfigError, match="'blobs' is list<item: binary>, but"):
+        processor.plan(pa.table({"blobs": [[b"\xff"]]}))
+
+
+def test_a_list_of_two_outputs_is_not_taken_for_two_rows(zoo):
+    declared = zoo.processor("heads")
+    for processor in (declared, declared.replace(model=None, registry=None, inputs=["x"])):
+        with pytest.raises(ConfigError, match="2 results for 3 trial rows"):
+            outcomes(processor, {"x": [0.5, 1.5]})
+
+
 def test_params_reach_the_model_and_a_required_null_is_not_sent(served, zoo):
     processor = served("scaled", params={"extra": {"factor": 10}})
     data = pd.DataFrame({"n": [1, 2], "x": [1.5, 4.0]})
     own = predictions_of(zoo.folder / "scaled", data, {"factor": 10.0})
     assert outcomes(processor, data) == [row["y"] for row in own] == [5, 20]
     assert outcomes(processor, {"n": [1, None], "x": [2, 2]}) == [10, "null_input"]
-    assert outcomes(processor.replace(nulls="skip"), {"n": [1], "x": [None]}) == ["null_input"]
+    missing = {"n": [1, 1], "x": [None, math.nan]}
+    assert outcomes(processor.replace(nulls="skip"), missing) == ["null_input"] * 2
 
 
 @pytest.mark.parametrize("params", [{}, {"extra": {"unused": 1}}], ids=["parquet", "json"])
@@ -193,6 +209,7 @@ def test_bad_rows_are_found_by_halving_and_their_errors_quote_no_other_row(serve
         ({}, {"x": [[1.0]], "n": [1]}, "'x' is list<item: double>, but the model takes double"),
         ({"params": {"extra": {"factr": 2}}}, {"x": [1], "n": [1]}, "Did you mean 'factor'"),
         ({"params": {"extra": {"factor": "2"}}}, {"x": [1], "n": [1]}, "declares factor as double"),
+        ({"inputs": ["N", "x"]}, {"x": [1], "N": [1]}, "'N' would be sent as 'x', not as 'n'"),
         ({"prompt": "{x}"}, {"x": [1]}, "needs a model that takes one text"),
     ],
 )

@@ -10,13 +10,14 @@ def as_scoring_server(llm, predict):
     return {"kind": "serving", "url": llm.root}
 
 
-def as_triton(llm, predict, inputs, max_batch_size=0):
+def as_triton(llm, predict, inputs, max_batch_size=0, optional=(), output_shape=None):
     """As Triton's documentation describes it: no content types, and a largest batch."""
-    outputs = [{"name": "y", "datatype": "FP64", "shape": inputs[0]["shape"][:1]}]
+    outputs = [{"name": "y", "datatype": "FP64", "shape": output_shape or inputs[0]["shape"][:1]}]
+    listed = [{"name": each["name"], "optional": each["name"] in optional} for each in inputs]
     llm.pages |= {
         "/v2": {"name": "triton", "extensions": ["model_configuration"]},
         "/v2/models/m": {"name": "m", "inputs": inputs, "outputs": outputs},
-        "/v2/models/m/config": {"max_batch_size": max_batch_size},
+        "/v2/models/m/config": {"max_batch_size": max_batch_size, "input": listed},
     }
 
     def inferred(values):

@@ -65,7 +65,14 @@ _SCALARS = _columns(
     blob="binary",
     when="datetime",
 )
-_NESTED = _columns(values=Array("double"), counts=Map("long"), items=Array(_ITEM))
+_NESTED = _columns(
+    values=Array("double"),
+    counts=Map("long"),
+    items=Array(_ITEM),
+    tags=Array("string"),
+    flags=Array(Array("boolean")),
+    blobs=Array("binary"),
+)
 _NUMBER = Schema([ColSpec("double", "x")])
 _UNUSED = ParamSchema([ParamSpec("unused", "long", 0)])
 _PYFUNCS = {
@@ -99,6 +106,10 @@ _PYFUNCS = {
     "picky": (
         _plain("assert not (x['x'] % 100 == 7).any(); return x['x'].to_numpy() + 1"),
         ModelSignature(_NUMBER, _tensors(("float64", (-1,)))),
+    ),
+    "heads": (
+        _plain("return [x['x'].to_numpy(), -x['x'].to_numpy()]"),
+        ModelSignature(_NUMBER, infer_signature([np.ones(5), np.ones(5)]).inputs),
     ),
     "vectors": (
         "def predict(self, model_input: list[dict[str, list[float]]])"

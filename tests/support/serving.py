@@ -141,6 +141,7 @@ def _other_models(folder):
         model("numbers", "runtimes.Echo", inputs=numbers, outputs=numbers),
         model("texts", "runtimes.Echo", inputs=texts),
         model("anything", "runtimes.Echo"),
+        model("untyped", "runtimes.Echo", inputs=[tensor("x", "BYTES")]),
         model("frame", "runtimes.Frame", inputs=frame, parameters={"content_type": "pd"}),
         *(
             model(

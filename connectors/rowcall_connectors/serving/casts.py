@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from rowcall_connectors.serving import parsing
+from rowcall_connectors.serving.clock import clock_times, zone_named
 from rowcall_connectors.serving.parsing import Faults, faults_at, shown
 from rowcall_connectors.serving.signature import ANY, TIMESTAMP, is_known
 
@@ -55,7 +56,7 @@ def cast(column: pa.Array, target: pa.DataType, zone: str | None) -> Cast:
     if types.is_nested(source):
         return _from_nested(column, target, zone)
     if types.is_timestamp(target) and (types.is_timestamp(source) or types.is_date(source)):
-        return _wall_times(column, zone)
+        return _from_time(column, zone)
     if types.is_binary(target) and _own_type(source) == target:
         return column.cast(target), {}
     # A float has no one text: the model may know 7.0 as "7" or as "7.0".
@@ -125,16 +126,15 @@ def _from_number(column: pa.Array, target: pa.DataType) -> Cast:
     return whole, faults_at(column, pa.array(~fits), lambda n: f"{n} is not {wanted}")
 
 
-def _wall_times(column: pa.Array, zone: str | None) -> Cast:
-    if getattr(column.type, "tz", None):
-        column = pc.local_timestamp(
-            column.cast(pa.timestamp(column.type.unit, zone or column.type.tz))
-        )
-    times = column.cast(TIMESTAMP, safe=False)
-    if getattr(column.type, "unit", None) != "ns":
-        return times, {}
-    rows = pc.indices_nonzero(pc.not_equal(times.cast(column.type), column)).to_pylist()
-    return times, dict.fromkeys(rows, "the time is finer than a microsecond. Round it first")
+def _from_time(column: pa.Array, zone: str | None) -> Cast:
+    source = column.type
+    own_zone = source.tz if types.is_timestamp(source) else None
+    times = column.cast(pa.timestamp("us", own_zone), safe=False)
+    changed = pc.indices_nonzero(pc.not_equal(times.cast(source, safe=False), column))
+    why = "the time is finer than a microsecond, or out of range. Round it first"
+    if own_zone:
+        times = clock_times(times, zone_named(zone or own_zone))
+    return times, dict.fromkeys(changed.to_pylist(), why)
 
 
 def _from_text(texts: pa.Array, target: pa.DataType, zone: str | None) -> Cast:
@@ -164,7 +164,9 @@ def _from_json(texts: pa.Array, target: pa.DataType, zone: str | None) -> Cast:
     faults: Faults = {}
     for row, text in enumerate(texts.to_pylist()):
         try:
-            value, fault = cast(pa.array([msgspec.json.decode(text or "null")]), target, zone)
+            parsed = msgspec.json.decode(text or "null")
+            own_type = kind if parsed == {} and types.is_map(kind) else None
+            value, fault = cast(pa.array([parsed], own_type), target, zone)
             if fault:
                 faults[row] = fault[0]
             else:
@@ -189,7 +191,8 @@ def _from_nested(column: pa.Array, target: pa.DataType, zone: str | None) -> Cas
             for field in target
         }
     elif types.is_struct(source):
-        parts = dict(zip([field.name for field in source], column.flatten(), strict=True))
+        names = [_as_spelt_in(target, field.name, source) for field in source]
+        parts = dict(zip(names, column.flatten(), strict=True))
     else:
         raise NeverFitsError
     if types.is_map(target):
@@ -209,11 +212,24 @@ def _from_nested(column: pa.Array, target: pa.DataType, zone: str | None) -> Cas
     return pa.StructArray.from_arrays(children, fields=fields, mask=missing), faults
 
 
+def _as_spelt_in(target: pa.DataType, name: str, source: pa.DataType) -> str:
+    """Members are matched as columns are: ignoring case and outer spaces, where that is clear."""
+
+    def alike(kind: pa.DataType) -> list[str]:
+        return [each.name for each in kind if each.name.strip().casefold() == folded]
+
+    folded = name.strip().casefold()
+    if types.is_struct(target) and name not in target.names:
+        wanted = alike(target)
+        return wanted[0] if len(wanted) == len(alike(source)) == 1 else name
+    return name
+
+
 def _items_cast(column: pa.Array, target: pa.DataType, zone: str | None) -> Cast:
     items, faults = cast(column.flatten(), target, zone)
-    offsets = offsets_of(column)
-    rows = (np.searchsorted(offsets, list(faults), side="right") - 1).tolist()
-    lists = pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), items, mask=column.is_null())
+    offsets = pa.array(offsets_of(column), pa.int32())
+    lists = pa.ListArray.from_arrays(offsets, items, mask=column.is_null())
+    rows = owners_of(column, list(faults)).tolist()
     return lists, dict(zip(rows, faults.values(), strict=True))
 
 
@@ -226,3 +242,8 @@ def entries_of(maps: pa.Array) -> pa.Array:
 def offsets_of(lists: pa.Array) -> Any:
     """Where each list starts in `lists.flatten()`, and where the last one ends."""
     return np.append(0, np.asarray(pc.list_value_length(lists).fill_null(0)).cumsum())
+
+
+def owners_of(lists: pa.Array, positions: Any) -> Any:
+    """The row that holds each of these positions in `lists.flatten()`."""
+    return np.searchsorted(offsets_of(lists), positions, "right") - 1

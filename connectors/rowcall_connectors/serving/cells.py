@@ -9,8 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from rowcall_connectors.serving.casts import ABSENT_IF_NULL, entries_of, is_list, offsets_of
-from rowcall_connectors.serving.signature import Field
+from rowcall_connectors.serving.casts import (
+    ABSENT_IF_NULL,
+    entries_of,
+    is_list,
+    offsets_of,
+    owners_of,
+)
+from rowcall_connectors.serving.signature import ANY, Field
 from rowcall_connectors.wire import Failure
 
 SPLIT = Failure("rejected", "These rows cannot share a request.")
@@ -87,16 +93,16 @@ def misshapen(column: pa.Array, shape: tuple[int, ...]) -> dict[int, str]:
 
 
 def rows_with(column: pa.Array, test: Callable[[pa.Array], pa.Array | None]) -> list[int]:
-    """The rows that hold, at any depth, a value that passes the test."""
+    """The rows that are, or hold at any depth, a value that passes the test."""
+    passed = test(column)
+    rows = set() if passed is None else set(pc.indices_nonzero(passed).to_pylist())
     if types.is_map(column.type):
         column = entries_of(column)
     if types.is_struct(column.type):
-        return sorted({row for child in column.flatten() for row in rows_with(child, test)})
-    if is_list(column.type):
-        items = rows_with(column.flatten(), test)
-        return list(map(int, np.unique(np.searchsorted(offsets_of(column), items, "right") - 1)))
-    passed = test(column)
-    return [] if passed is None else list(pc.indices_nonzero(passed).to_pylist())
+        rows.update(*(rows_with(child, test) for child in column.flatten()))
+    elif is_list(column.type):
+        rows.update(owners_of(column, rows_with(column.flatten(), test)).tolist())
+    return sorted(rows)
 
 
 def uncarried(
@@ -110,6 +116,8 @@ def uncarried(
     nulls: list[int] = []
     if field.shape is not None and not types.is_floating(field.item):
         nulls = rows_with(column, pc.is_null)
+    elif not field.keeps_null_items:
+        nulls = rows_with(column, _holds_a_null_that_would_change)
     if field.shape or not takes_null:
         nulls += pc.indices_nonzero(column.is_null(nan_is_null=True)).to_pylist()
     if nulls:
@@ -120,3 +128,12 @@ def uncarried(
 
 def _infinite(column: pa.Array) -> pa.Array | None:
     return pc.is_inf(column.cast(pa.float64())) if types.is_floating(column.type) else None
+
+
+def _holds_a_null_that_would_change(column: pa.Array) -> pa.Array | None:
+    item = column.type.value_type if is_list(column.type) else ANY
+    if item not in (pa.string(), pa.bool_(), pa.int64()):
+        return None
+    holds = np.zeros(len(column), dtype=bool)
+    holds[owners_of(column, np.flatnonzero(column.flatten().is_null()))] = True
+    return pa.array(holds)

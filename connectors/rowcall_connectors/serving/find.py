@@ -3,20 +3,19 @@
 import re
 from dataclasses import replace
 from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
-import msgspec
 import pyarrow as pa
 from pyarrow import types
 
 from rowcall_connectors.endpoints import Serving, public_url
-from rowcall_connectors.errors import ConfigError, EndpointError, hint
+from rowcall_connectors.errors import ConfigError, EndpointError
 from rowcall_connectors.probe import get_json
 from rowcall_connectors.serving.casts import is_number
-from rowcall_connectors.serving.scoring import MOST_ROWS, PARQUET, ScoringServer
+from rowcall_connectors.serving.metadata import describe, loaded_models
+from rowcall_connectors.serving.scoring import PARQUET, ScoringServer
 from rowcall_connectors.serving.signature import ANY, Field, Signature
-from rowcall_connectors.serving.tensors import Tensor
-from rowcall_connectors.serving.v2 import PIPELINE_INPUT, V2Model
+from rowcall_connectors.serving.v2 import V2Model
 from rowcall_connectors.status import failure_of
 from rowcall_connectors.wire import Fetch, Request
 
@@ -86,127 +85,13 @@ def _find_v2(
     registered: Signature,
     registered_as: str | None,
 ) -> Served:
-    loaded = _loaded_models(endpoint, fetch)
-    name, version = _choose(endpoint, loaded, registered_as)
-    path = f"/v2/models/{quote(name, safe='')}"
-    path += f"/versions/{quote(version, safe='')}" if version else ""
-    serves = "/".join(filter(None, [name, version]))
-    metadata = get_json(endpoint.at(path), fetch)
-    if not metadata:
-        known = ["/".join(filter(None, each)) for each in loaded]
-        listing = f" {hint(serves, known)}" if known else ""
-        raise ConfigError(f"{public_url(endpoint.url)} serves no model {serves!r}.{listing}")
-    if (ready := fetch(Request(endpoint.at(f"{path}/ready")))).status not in (200, 404):
-        raise EndpointError(f"The model {serves!r} is not ready (HTTP {ready.status}).")
-    try:
-        inputs, outputs = (
-            msgspec.convert(metadata.get(part) or [], list[Tensor])
-            for part in ("inputs", "outputs")
-        )
-    except msgspec.ValidationError as error:
-        raise EndpointError(f"The metadata of {serves!r} is malformed: {error}") from None
-    # A server's name can be changed in its settings, but only MLServer has this page.
-    on_mlserver = server.get("name") == "mlserver" or "paths" in get_json(
-        endpoint.at("/v2/docs/dataplane.json"), fetch, optional=True
-    )
-    has_rows = all(each.shape[:1] in ([-1], [1]) for each in inputs)
-    model = V2Model(
-        url=endpoint.at(f"{path}/infer"),
-        serves=serves,
-        signature=_merged(registered, inputs, outputs, has_rows=has_rows),
-        on_mlserver=on_mlserver,
-        content_type=endpoint.content_type
-        or (metadata.get("parameters") or {}).get("content_type"),
-        outputs=endpoint.outputs,
-        ranks={each.name: len(each.shape) for each in inputs},
-        max_rows=_max_rows(endpoint.at(f"{path}/config"), fetch, server, inputs),
-        has_rows=has_rows,
-        listed_outputs=tuple(each.name for each in outputs),
-    )
-    if on_mlserver and fetch(Request(endpoint.at("/ping"))).status == 200:
+    loaded = loaded_models(endpoint, fetch)
+    model = describe(endpoint, fetch, server, loaded, registered, registered_as)
+    if model.on_mlserver and fetch(Request(endpoint.at("/ping"))).status == 200:
         return _route_for_mlflow(model, endpoint, fetch, alone=len(loaded) == 1)
     if endpoint.protocol == "mlflow":
         raise ConfigError("endpoint.protocol: this server speaks only V2. Remove the setting.")
     return model
-
-
-def _loaded_models(endpoint: Serving, fetch: Fetch) -> list[tuple[str, str | None]]:
-    """MLServer and Triton have an index, and KServe a list of names."""
-    index = fetch(Request(endpoint.at("/v2/repository/index"), b'{"ready":true}'))
-    try:
-        entries = msgspec.json.decode(index.body, type=list[dict[str, Any]])
-        return [(entry["name"], entry.get("version")) for entry in entries]
-    except (ValueError, KeyError, RecursionError):
-        names = get_json(endpoint.at("/v2/models"), fetch, optional=True).get("models", [])
-        return [(name, None) for name in names if isinstance(name, str)]
-
-
-def _choose(
-    endpoint: Serving, loaded: list[tuple[str, str | None]], registered_as: str | None
-) -> tuple[str, str | None]:
-    names = list(dict.fromkeys(name for name, _ in loaded))
-    name = endpoint.name or (names[0] if len(names) == 1 else registered_as)
-    if name is None or (names and not endpoint.name and name not in names):
-        listing = f" {hint('', names)}" if names else ""
-        raise ConfigError(f"endpoint.name: say which of the server's models to call.{listing}")
-    versions = [version or "" for each, version in loaded if each == name]
-    if endpoint.version is None and versions and all(map(str.isdecimal, versions)):
-        # The one that the server would pick, pinned so that a deployment cannot split a run.
-        return name, max(versions, key=int)
-    return name, endpoint.version
-
-
-def _max_rows(config_url: str, fetch: Fetch, server: dict[str, Any], inputs: list[Tensor]) -> int:
-    if any(each.shape[:1] != [-1] for each in inputs):
-        return 1
-    if "model_configuration" in server.get("extensions", ()):  # Triton's
-        return int(get_json(config_url, fetch, optional=True).get("max_batch_size") or MOST_ROWS)
-    return MOST_ROWS
-
-
-def _merged(
-    registered: Signature, inputs: list[Tensor], outputs: list[Tensor], *, has_rows: bool
-) -> Signature:
-    """The server's own word wins. The registered signature fills in what V2 cannot say."""
-    takes = [each.field(has_rows=has_rows) for each in inputs]
-    gives = [each.field(has_rows=has_rows) for each in outputs]
-    if takes and takes[0].name in ("args", PIPELINE_INPUT) and takes[0].content_type == "str":
-        # As `args`, only the first text of a request would be answered.
-        generates = takes[0].name == PIPELINE_INPUT and len(takes) == 1 and not gives
-        texts = replace(takes[0], name=PIPELINE_INPUT)
-        return Signature((texts,), text_generation={} if generates else None)
-    takes = [
-        # Without a content type, BYTES may be text or not.
-        replace(each, item=ANY) if each.item == pa.string() and not each.content_type else each
-        for each in takes
-    ]
-    order = tuple(each.name for each in registered.inputs if each.name)
-    return replace(
-        registered,
-        inputs=_detailed(takes, registered.inputs),
-        outputs=_detailed(gives, registered.outputs),
-        column_order=order if len(takes) == 1 and takes[0].shape == (len(order),) else (),
-    )
-
-
-def _detailed(stated: list[Field], registered: tuple[Field, ...]) -> tuple[Field, ...]:
-    stated = [
-        replace(each, name=None) if _is_default_name(each, position) else each
-        for position, each in enumerate(stated)
-    ]
-    if [each.name for each in stated] != [each.name for each in registered]:
-        return tuple(stated) or registered
-    return tuple(
-        replace(own, item=known.item, shape=known.shape, required=known.required)
-        if own.item in (ANY, known.item) and (own.shape or ()) in ((), known.shape)
-        else own
-        for own, known in zip(stated, registered, strict=True)
-    )
-
-
-def _is_default_name(field: Field, position: int) -> bool:
-    """MLServer's name for what an MLflow signature leaves unnamed."""
-    return field.name in (f"input-{position}", f"output-{position}") and bool(field.content_type)
 
 
 def _route_for_mlflow(model: V2Model, endpoint: Serving, fetch: Fetch, *, alone: bool) -> Served:
@@ -237,7 +122,8 @@ def _route_for_mlflow(model: V2Model, endpoint: Serving, fetch: Fetch, *, alone:
     if endpoint.protocol == "mlflow":
         raise ConfigError(f"{shared}, or use protocol: v2.")
     # On a shared server, only the form of its metadata says that this is an MLflow model.
-    if impossible and model.content_type == "pd" and set(model.ranks.values()) == {2}:
+    ranks = {len(each.shape) for each in model.listed_inputs.values()}
+    if impossible and model.content_type == "pd" and ranks == {2}:
         raise ConfigError(
             f"MLServer's V2 route cannot encode what {model.serves!r} returns (a list of objects "
             f"or numbers, or a time). {shared}, or have it return a DataFrame without times."

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from datetime import datetime, timezone
+from datetime import datetime
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rowcall_connectors.serving.clock import zone_named
 from rowcall_connectors.status import shorten
 
 Faults = dict[int, str]
@@ -64,17 +65,14 @@ def parse_truths(texts: pa.Array) -> tuple[pa.Array, Faults]:
 
 def parse_times(texts: pa.Array, zone: str | None) -> tuple[pa.Array, Faults]:
     """Without a zone. A time with an offset becomes the time in `zone`, or else in UTC."""
-    target = pa.timestamp("us")
 
     def time(text: str) -> datetime:
         moment = _time(text)
         if moment.tzinfo is None:
             return moment
-        instant = pa.scalar(moment.astimezone(timezone.utc), pa.timestamp("us", zone or "UTC"))
-        local: datetime = pc.local_timestamp(instant).as_py()
-        return local
+        return moment.astimezone(zone_named(zone or "UTC")).replace(tzinfo=None)
 
-    return _each_distinct(texts, time, target)
+    return _each_distinct(texts, time, pa.timestamp("us"))
 
 
 def faults_at(column: pa.Array, wrong: pa.Array, why: Callable[[Any], str]) -> Faults:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from rowcall_connectors.chat import Generation, Message, as_one_text, check_text_only, instructed
 from rowcall_connectors.errors import ConfigError
+from rowcall_connectors.function import text_reply
 from rowcall_connectors.openai import read_completion
 from rowcall_connectors.params import Params
 from rowcall_connectors.serving.replies import decode_json, refusal
@@ -119,11 +120,9 @@ class TextConnector:
         text = reply.values[0]
         if isinstance(text, dict) and len(text) == 1:  # a pipeline's {"generated_text": ...}
             [text] = text.values()
-        if not isinstance(text, str):
-            return Failure("unparsable", f"The model returned {type(text).__name__}, not text.")
-        if self.repeats_prompt:
+        if self.repeats_prompt and isinstance(text, str):
             text = text.removeprefix(batch[0][0].as_py())
-        return Reply((text,), served_model=reply.served_model)
+        return text_reply(text, reply.served_model)
 
     def _batch(self, rows: list[list[Message]]) -> pa.RecordBatch:
         return pa.record_batch([[as_one_text(instructed(rows[0], self.instruction))]], _TEXT)

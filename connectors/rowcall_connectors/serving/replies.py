@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import itemgetter
+from types import NoneType
 from typing import Any
 
 import msgspec
@@ -45,32 +46,48 @@ def by_row(columns: dict[str, Sequence[Any]], sent: int) -> Sequence[Any]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def fitted(values: Sequence[Any], wanted: pa.DataType | None, name: str | None) -> Sequence[Any]:
+def fitted(
+    values: Sequence[Any],
+    wanted: pa.DataType | None,
+    name: str | None,
+    declared: Sequence[str | None] = (),
+) -> Sequence[Any]:
     """Takes off or adds the wrapping that pandas and NumPy decide, and the signature does not.
 
-    `name` is that of the model's only output. `wanted` is ANY if the values are to stay whole.
+    `name` is that of the only output wanted, and `declared` those of all the model's outputs.
+    `wanted` is ANY if the values are to stay whole.
     """
     first = next((value for value in values if value is not None), None)
-    members = [field.name for field in wanted] if wanted and types.is_struct(wanted) else []
-    try:
-        if isinstance(first, dict) and len(first) == 1:
-            [key] = first
-            holds_objects = bool(members) or wanted == ANY or (wanted and types.is_map(wanted))
-            if key not in members and (key == name or not holds_objects):
-                return _only_values(values, key)
-        elif isinstance(first, list) and wanted not in (None, ANY) and not is_list(wanted):
-            if len(first) == len(members):
-                return [dict(zip(members, row, strict=True)) for row in values]
-            if len(first) == 1 and not types.is_map(wanted):
-                return _only_values(values, 0)
-        elif len(members) == 1 and not isinstance(first, dict):
-            return [None if value is None else {members[0]: value} for value in values]
-    except (TypeError, ValueError, LookupError):
-        pass  # the rows differ, so each is judged as it came
+    members = wanted.names if wanted is not None and types.is_struct(wanted) else []
+    holds_objects = wanted is not None and (bool(members) or wanted == ANY or types.is_map(wanted))
+    if isinstance(first, dict):
+        key = next(iter(first), None)
+        if len(first) == 1 and key not in members and (key == name or not holds_objects):
+            return _each(values, itemgetter(key))
+    elif isinstance(first, list) and wanted not in (None, ANY) and not is_list(wanted):
+        # An array's columns are in the signature's order, whichever order they are wanted in.
+        by_signature = len(first) == len(declared) and set(members or [name]) <= set(declared)
+        names = declared if by_signature else members
+        if members and len(first) == len(names):
+            return _each(values, lambda row: dict(zip(names, row, strict=True)))
+        if by_signature and not holds_objects:
+            return _each(values, itemgetter(declared.index(name)))
+        if len(first) == 1 and not types.is_map(wanted):
+            return _each(values, itemgetter(0))
+    elif len(members) == 1:
+        return [None if value is None else {members[0]: value} for value in values]
     return values
 
 
-def _only_values(values: Sequence[Any], key: str | int) -> Sequence[Any]:
-    if set(map(len, values)) != {1} or len(set(map(type, values))) != 1:
-        raise ValueError
-    return list(map(itemgetter(key), values))
+def _each(values: Sequence[Any], change: Callable[[Any], Any]) -> Sequence[Any]:
+    """Nulls stay. If the other rows differ in form, each is left to be judged as it came."""
+    kinds = set(map(type, values))
+    present = [value for value in values if value is not None] if NoneType in kinds else values
+    if len(kinds - {NoneType}) > 1 or len(set(map(len, present))) > 1:
+        return values
+    try:
+        if present is values:
+            return list(map(change, values))
+        return [None if value is None else change(value) for value in values]
+    except KeyError:
+        return values

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,8 @@ class Field:
     shape: tuple[int, ...] | None = None
     """Of one row of a tensor, with -1 for any length. None for a column."""
     content_type: str | None = None
+    keeps_null_items: bool = True
+    """False where MLflow makes a null in an array False, or the word None."""
 
     @property
     def type(self) -> pa.DataType:
@@ -108,18 +110,22 @@ def signature_of(mlmodel: dict[str, Any]) -> Signature:
     saved = None
     if flavors.get("transformers", {}).get("task") == "text-generation":
         saved = flavors.get("python_function", {}).get("config") or {}
+    from_type_hint = bool(mlmodel.get("is_signature_from_type_hint"))
     return Signature(
-        tuple(map(_field, inputs)),
+        tuple(map(_field if from_type_hint else _enforced_input, inputs)),
         tuple(map(_field, outputs)),
         {param["name"]: param for param in params} if flavors or stated else None,
-        bool(mlmodel.get("is_signature_from_type_hint")),
+        from_type_hint,
         saved,
     )
 
 
 def row_type(outputs: Sequence[Field]) -> pa.DataType | None:
     """One output is the column itself, and several are a struct. None if some part is unknown."""
-    kind = pa.struct([(each.name or str(n), each.type) for n, each in enumerate(outputs)])
+    kind = pa.struct(
+        pa.field(each.name or str(n), each.type, nullable=each.type == ANY or not each.required)
+        for n, each in enumerate(outputs)
+    )
     if not is_known(kind):
         return None
     return kind if len(outputs) > 1 else outputs[0].type
@@ -128,6 +134,26 @@ def row_type(outputs: Sequence[Field]) -> pa.DataType | None:
 def is_known(kind: pa.DataType) -> bool:
     parts = [kind.field(index).type for index in range(kind.num_fields)]
     return kind not in (ANY, pa.struct([])) and all(map(is_known, parts))
+
+
+def _enforced_input(spec: dict[str, Any]) -> Field:
+    """MLflow decodes base64 only in a plain column. Elsewhere the model gets the text as it is."""
+    field = _field(spec)
+    if field.shape is None and not pa.types.is_nested(field.item):
+        return field
+    return replace(
+        field, item=_bytes_as_text(field.item), keeps_null_items=not is_known(field.item)
+    )
+
+
+def _bytes_as_text(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        return pa.struct(member.with_type(_bytes_as_text(member.type)) for member in kind)
+    if pa.types.is_map(kind):
+        return pa.map_(kind.key_type, _bytes_as_text(kind.item_type))
+    if pa.types.is_list(kind):
+        return pa.list_(_bytes_as_text(kind.value_type))
+    return pa.string() if kind == pa.binary() else kind
 
 
 def _field(spec: dict[str, Any]) -> Field:

@@ -8,10 +8,11 @@ from typing import Any
 import pyarrow as pa
 
 from rowcall_connectors.chat import Generation
+from rowcall_connectors.serving.casts import is_list
 from rowcall_connectors.serving.find import Served
 from rowcall_connectors.serving.prompts import prompt_connector
 from rowcall_connectors.serving.signature import Field
-from rowcall_connectors.serving.trial import made_up_rows, output_type_by_trial
+from rowcall_connectors.serving.trial import check_result_count, made_up_rows, output_type_by_trial
 from rowcall_connectors.wire import Connector, Fetch
 
 
@@ -40,10 +41,18 @@ class ServingTarget:
         real_rows: Iterable[pa.RecordBatch],
     ) -> pa.DataType:
         """As declared, or else as a trial shows it. Real rows may be dear to read, so come last."""
-        if (declared := self.model.output_type()) is not None:
-            return declared
-        if (key := str(schema)) not in self._tried:
+        if (key := str(schema)) in self._tried:
+            return self._tried[key]
+        model, signature = self.model, self.model.signature
+        if (found := model.output_type()) is None:
             attempts = chain([made_up_rows(fields, schema)], real_rows)
-            found = output_type_by_trial(self.model, self.fetch, fields, attempts, params)
-            self._tried[key] = found
-        return self._tried[key]
+            found = output_type_by_trial(model, self.fetch, fields, attempts, params)
+        elif not signature.from_type_hint and _may_be_several(signature.outputs[0]):
+            check_result_count(model, self.fetch, fields, made_up_rows(fields, schema), params)
+        self._tried[key] = found
+        return found
+
+
+def _may_be_several(output: Field) -> bool:
+    """This is also what MLflow infers from a list of arrays, one for each of a model's outputs."""
+    return output.name is None and is_list(output.item)

@@ -2,9 +2,9 @@
 
 from base64 import b64encode
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, takewhile
 from math import prod
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import pyarrow as pa
@@ -26,6 +26,9 @@ _DATATYPE_OF = {kind: name for name, kind in _DATATYPES.items()}
 BYTES_TYPES = {"str": pa.string(), "base64": pa.binary(), "datetime": TIMESTAMP, "pd_json": ANY}
 _CONTENT_TYPE_OF = {kind: name for name, kind in BYTES_TYPES.items() if kind != ANY}
 _JSON = ("pd_json", "hg_json", "hg_jsonlist")
+_MOST_DIMENSIONS = 32
+# A shape that holds a 0 asks for lists that cost the reply no bytes.
+_MOST_EMPTY_LISTS = 2**20
 
 
 class Tensor(msgspec.Struct, gc=False):
@@ -33,15 +36,16 @@ class Tensor(msgspec.Struct, gc=False):
 
     name: str
     datatype: str
-    shape: list[int]
+    shape: Annotated[list[int], msgspec.Meta(max_length=_MOST_DIMENSIONS)]
     parameters: dict[str, Any] | None = None
     data: Any = None
 
     @property
     def content_type(self) -> str | None:
-        return (self.parameters or {}).get("content_type")
+        stated = (self.parameters or {}).get("content_type")
+        return stated if isinstance(stated, str) else None
 
-    def field(self, *, has_rows: bool = True) -> Field:
+    def field(self, *, has_rows: bool, required: bool = True) -> Field:
         if self.datatype == "BYTES":
             item = ANY if self.content_type in _JSON else BYTES_TYPES.get(self.content_type or "")
         elif (item := _DATATYPES.get(self.datatype)) is None:
@@ -49,33 +53,48 @@ class Tensor(msgspec.Struct, gc=False):
         shape = tuple(self.shape[has_rows:])
         item = pa.string() if item is None else item
         # MLServer gives every column a second dimension.
-        return Field(self.name, item, True, () if shape == (1,) else shape, self.content_type)
+        return Field(self.name, item, required, () if shape == (1,) else shape, self.content_type)
 
     def values(self, wanted: pa.DataType | None, *, has_rows: bool) -> Sequence[Any]:
         """One for each row, in JSON's types. Raises ValueError or TypeError if it is malformed."""
-        items = self.data if isinstance(self.data, list) else [self.data]
-        while items and isinstance(items[0], list) and self.datatype != "BYTES":
-            items = list(chain.from_iterable(items))  # the protocol allows nested data
-        shape = self.shape if has_rows and self.shape else [1, *self.shape]
-        if len(items) != prod(shape):
-            if prod(shape[1:]) == 1:
-                return items  # the engine reports the count
+        count, *shape = self.shape if has_rows and self.shape else [1, *self.shape]
+        items, width = self._flat_data(), prod(shape)
+        if width == 1 or (count == -1 and width):
+            count = len(items) // width  # runtimes are careless here; the engine checks the count
+        if min([count, *shape]) < 0 or len(items) != count * width:
             raise ValueError("The data does not fill the shape.")
+        if not items and prod(takewhile(bool, [count, *shape])) * len(shape) > _MOST_EMPTY_LISTS:
+            raise ValueError("The shape asks for too many empty lists.")
         if self.content_type in _JSON:
             items = [None if item is None else decode_json(item) for item in items]
         elif wanted == pa.binary() and self.content_type != "base64":
             items = [item and b64encode(item.encode()).decode() for item in items]
         keeps_list = wanted is not None and is_list(wanted) and self.content_type not in _JSON
-        for level in range(len(shape) - 1, 0, -1) if keeps_list or shape[1:] != [1] else ():
-            size = shape[level]
-            items = [items[row * size : (row + 1) * size] for row in range(prod(shape[:level]))]
+        while shape and (keeps_list or self.shape[has_rows:] != [1]):
+            size = shape.pop()
+            items = [items[row * size : (row + 1) * size] for row in range(count * prod(shape))]
+        return items
+
+    def _flat_data(self) -> list[Any]:
+        """The protocol also allows nested data, and some runtimes send one value bare."""
+        if self.data is None:
+            raise ValueError("There is no data.")
+        items = self.data if isinstance(self.data, list) else [self.data]
+        while items and isinstance(items[0], list):
+            if self.datatype == "BYTES" and len(items) == prod(self.shape):
+                break  # each item is a list
+            if set(map(type, items)) != {list} or len(set(map(len, items))) != 1:
+                raise ValueError("The data is ragged.")
+            items = list(chain.from_iterable(items))
         return items
 
 
 def content_type_of(field: Field, items: pa.DataType) -> str:
     if field.content_type is not None:
         return field.content_type
-    return "np" if items in _DATATYPE_OF else _CONTENT_TYPE_OF.get(items, "pd_json")
+    if types.is_nested(items):
+        return "pd_json"
+    return "np" if items in _DATATYPE_OF else _CONTENT_TYPE_OF.get(items, "str")
 
 
 def input_tensor(field: Field, shape: list[int], items: pa.Array) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from base64 import b64decode
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +14,7 @@ from pyarrow import types
 from rowcall_connectors.errors import ConfigError, EndpointError
 from rowcall_connectors.serving.casts import cast, is_list
 from rowcall_connectors.serving.find import Served
+from rowcall_connectors.serving.scoring import ScoringServer
 from rowcall_connectors.serving.signature import ANY, Field, is_known
 from rowcall_connectors.status import shorten
 from rowcall_connectors.wire import Failure, Fetch, Reply
@@ -41,14 +43,33 @@ def output_type_by_trial(
             cause = f"a trial call failed. {outcome.message.rstrip('.')}"
         elif (count := len(outcome[0].values)) != len(rows):
             cause = f"{len(rows)} trial rows were sent but {count} results came back"
-        elif not is_known(outcome[1]):
+        elif outcome[1] == ANY:
             cause = "a trial call did not show it"
         else:
+            if is_list(outcome[1]):
+                check_result_count(target, fetch, fields, rows, params)
             return outcome[1]
     raise ConfigError(
         f"Nothing declares the type of the model's output, and {cause}. Check `inputs`, and "
         "state the type with `returns`."
     )
+
+
+def check_result_count(
+    target: Served,
+    fetch: Fetch,
+    fields: Sequence[Field],
+    rows: pa.RecordBatch,
+    params: dict[str, Any],
+) -> None:
+    """A list of N outputs for N rows would pass for a list of N rows, but not at another N."""
+    for sent in (2, 3) if isinstance(target, ScoringServer) else ():
+        outcome = _ask(target, fetch, fields, rows.take([0] * sent), params)
+        if not isinstance(outcome, Failure) and (count := len(outcome[0].values)) != sent:
+            raise ConfigError(
+                f"The model gave {count} results for {sent} trial rows, but it must give one for "
+                "each row. If it returns a list of outputs, have it return them as a dict."
+            )
 
 
 def made_up_rows(fields: Sequence[Field], schema: pa.Schema) -> pa.RecordBatch:
@@ -80,7 +101,7 @@ def answer_to_example(target: Served, fetch: Fetch, example: dict[str, Any]) -> 
     outcome = _ask(replace(target, outputs=()), fetch, fields, rows[: target.max_rows], {})
     if isinstance(outcome, Failure):
         return None
-    return [leaf for _, leaf in zip(range(_LEAVES_KEPT), _leaves(outcome[0].values), strict=False)]
+    return list(islice(_leaves(outcome[0].values), _LEAVES_KEPT))
 
 
 def same_answer(first: Sequence[Leaf], second: Sequence[Leaf] | None) -> bool:
@@ -114,8 +135,9 @@ def _ask(
             raise EndpointError(f"{target.address} answered {reply.message}")
         return reply
     try:
-        return reply, connector.type_of(response, reply)
-    except (pa.ArrowException, OverflowError):  # values of several types
+        kind = connector.type_of(response, reply)
+        return reply, kind if is_known(kind) else ANY
+    except (pa.ArrowException, ValueError, OverflowError, RecursionError):  # no one type holds them
         return reply, ANY
 
 
@@ -139,9 +161,8 @@ def _example_rows(
         values: Any = given[name] if isinstance(given[name], list | tuple) else [given[name]]
         if field.type == pa.binary():
             values = [b64decode(value) for value in values]
-        columns[name] = cast(pa.array(values[:_EXAMPLE_ROWS], from_pandas=True), field.type, None)[
-            0
-        ]
+        column = pa.array(values[:_EXAMPLE_ROWS], from_pandas=True)
+        columns[name] = cast(column, field.type, None)[0]
     if not columns:
         raise ValueError("The example has none of the inputs.")
     return list(present.values()), pa.record_batch(columns)

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import types
 
 from rowcall_connectors.endpoints import public_url
@@ -20,6 +21,8 @@ from rowcall_connectors.wire import Failure, Reply, Request, Response
 
 PIPELINE_INPUT = "array_inputs"
 """The input that MLServer's Hugging Face runtime hands to its pipeline as one list."""
+TRITON, _KSERVE = "triton", "kserve"
+_NAN = msgspec.Raw(b"NaN")
 _LOOK_IN_THE_LOG = (
     "The cause is in the server's log. MLServer also answers so when V2 cannot encode what the "
     "model returned, such as a list of numbers or a null text."
@@ -34,13 +37,14 @@ class V2Model:
     on_mlserver: bool
     content_type: str | None = None
     outputs: tuple[str, ...] = ()
-    ranks: dict[str, int] = field(default_factory=dict)
-    """The number of dimensions that the metadata gives each input."""
+    server: str = ""
+    """The name that the server gives itself."""
+    listed_inputs: dict[str, Tensor] = field(default_factory=dict)
+    """Those in the metadata, by name."""
     max_rows: int = MOST_ROWS
     has_rows: bool = True
     """False for a model whose tensors have no batch dimension."""
     listed_outputs: tuple[str, ...] = ()
-    """Those in the metadata."""
 
     @property
     def address(self) -> str:
@@ -66,7 +70,7 @@ class V2Model:
         numeric = all(is_number(item) or item in (pa.bool_(), ANY) for item in items)
         one_tensor = len(kinds) == 1 or not any(map(is_list, kinds))
         if content_type == "np" or (content_type is None and numeric and one_tensor):
-            item = items.pop() if len(items) == 1 and numeric and ANY not in items else pa.float64()
+            item = _common_number(items)
             shape = (-1,) * depth_of(kinds[0]) if len(kinds) == 1 else ()
             return (Field("input-0", item, shape=shape or (len(kinds),)),)
         return tuple(Field(name, ANY) for name in columns)
@@ -81,7 +85,30 @@ class V2Model:
         self.signature.check_params(params)
         if reserved := params.keys() & {"content_type", "headers"}:
             raise ConfigError(f"params.extra: V2 keeps the name {reserved.pop()} for itself.")
+        for each, column in zip(fields, schema, strict=True):
+            if each.content_type is None:
+                self._check_undeclared(each, column)
         return V2Connector(self, fields, schema, params, output)
+
+    def _check_undeclared(self, each: Field, column: pa.Field) -> None:
+        """Without a content type, the model would take what is sent for something else."""
+        item = _innermost(column.type) if each.shape else column.type
+        listed = self.listed_inputs.get(str(each.name))
+        if listed and listed.datatype == "BYTES" and (is_number(item) or item == pa.bool_()):
+            why = "the model takes text or bytes"
+        elif not self.on_mlserver and (types.is_nested(item) or item == pa.binary()):
+            why = "V2's JSON carries only numbers and text to this server"
+        else:
+            return
+        raise ConfigError(
+            f"The input {column.name!r} is {column.type}, but {why}. Cast the column first."
+        )
+
+
+class _Inference(msgspec.Struct):
+    outputs: list[Tensor]
+    model_name: str | None = None
+    model_version: str | int | None = None
 
 
 class V2Connector:
@@ -118,23 +145,21 @@ class V2Connector:
         for each, name, column in zip(self._fields, rows.schema.names, rows.columns, strict=True):
             content_type = content_type_of(each, column.type)
             # Elsewhere a null becomes False or the word None, or fails the whole request.
-            takes_null = types.is_floating(column.type) or content_type in ("str", "pd_json")
+            takes_null = types.is_floating(column.type) or (
+                content_type in ("str", "pd_json") and self._model.server != TRITON
+            )
             as_column = each if each.shape else replace(each, shape=None)
             failures |= uncarried(column, as_column, name, in_json=True, takes_null=takes_null)
         return failures
 
     def encode(self, rows: pa.RecordBatch) -> Request | Failure:
-        model, inputs = self._model, []
+        inputs = []
         for each, column in zip(self._fields, rows.columns, strict=True):
             if (tensor := as_tensor(column, each)) is None:
                 return SPLIT
-            shape = tensor[0] if model.has_rows else tensor[0][1:]
-            shape += [1] * (model.ranks.get(str(each.name), 1) - len(shape))
-            inputs.append(input_tensor(each, shape, tensor[1]))
-            if not model.on_mlserver and each.content_type is None:
-                del inputs[-1]["parameters"]
+            inputs.append(self._input(each, *tensor))
         body = {"inputs": inputs + self._constants} | self._envelope
-        return Request(model.url, msgspec.json.encode(body))
+        return Request(self._model.url, msgspec.json.encode(body))
 
     def decode(self, response: Response, rows: Sized) -> Reply | Failure:
         if response.status == 500 and self._model.on_mlserver:
@@ -151,13 +176,14 @@ class V2Connector:
             }
         except ConfigError as error:
             return Failure("fatal", str(error))
-        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        except (ValueError, TypeError, AttributeError, RecursionError):
             return Failure("garbled", "The reply is not JSON with well-formed V2 outputs.")
         if len(columns) > 1 or self._member(tensors[0].name) is not None:
             return Reply(by_row(columns, len(rows)), served_model=served)
         [values] = columns.values()
         if self._output is not None:
-            values = fitted(values, self._output, None)
+            declared = [each.name for each in self._model.signature.outputs]
+            values = fitted(values, self._output, None, declared if any(declared) else ())
         return Reply(values, served_model=served)
 
     def type_of(self, response: Response, reply: Reply) -> pa.DataType:
@@ -170,21 +196,36 @@ class V2Connector:
             fields.append(found)
         return row_type(fields) or ANY
 
+    def _input(self, each: Field, shape: list[int], items: pa.Array) -> dict[str, Any]:
+        model = self._model
+        shape = shape if model.has_rows else shape[1:]
+        listed = model.listed_inputs.get(str(each.name))
+        shape += [1] * ((len(listed.shape) if listed else 1) - len(shape))
+        tensor = input_tensor(each, shape, items)
+        if not model.on_mlserver and each.content_type is None:
+            del tensor["parameters"]
+        if model.server == TRITON and types.is_floating(items.type):  # it reads NaN, but no null
+            for position in pc.indices_nonzero(items.is_null(nan_is_null=True)).to_pylist():
+                tensor["data"][position] = _NAN
+        return tensor
+
     def _request_content_type(self, schema: pa.Schema) -> str | None:
-        first, *others = self._fields
-        if self._model.content_type is not None:
-            return self._model.content_type
-        if self._model.ranks and not (others and self._model.on_mlserver):
+        model, (first, *others) = self._model, self._fields
+        if model.content_type is not None:
+            return model.content_type
+        # Unless several columns are called a data frame, KServe reads only the first.
+        if model.listed_inputs and not (others and (model.on_mlserver or model.server == _KSERVE)):
             return None  # the model has said what it takes
         if any(each.shape for each in self._fields):
-            return "np" if self._model.on_mlserver and not others else None
+            return "np" if model.on_mlserver and not others else None
         is_bare_text = not others and first.name == "input-0" and is_text(schema[0].type)
         return "str" if is_bare_text else "pd"
 
     def _read(self, response: Response) -> tuple[str, list[Tensor]]:
-        reply = decode_json(response.body)
-        served = "/".join(filter(None, [reply.get("model_name"), reply.get("model_version")]))
-        tensors = {each.name: each for each in msgspec.convert(reply["outputs"], list[Tensor])}
+        reply = msgspec.convert(decode_json(response.body), _Inference)
+        served = "/".join(map(str, filter(None, [reply.model_name, reply.model_version])))
+        served = served.encode(errors="replace").decode()
+        tensors = {each.name: each for each in reply.outputs}
         wanted = self._model.outputs
         if not tensors:
             raise ValueError("There are no outputs.")
@@ -211,6 +252,14 @@ def _constant(name: str, value: Any) -> dict[str, Any]:
     data, content_type = (value, "str") if isinstance(value, list) else ([value], "raw")
     tensor = {"name": name, "datatype": "BYTES", "shape": [len(data)], "data": data}
     return tensor | {"parameters": {"content_type": content_type}}
+
+
+def _common_number(items: set[pa.DataType]) -> pa.DataType:
+    """What a tensor of all these holds without loss. Only MLServer reads half floats in JSON."""
+    whole = all(types.is_integer(item) or item == pa.bool_() for item in items)
+    if len(items) == 1 and (whole or pa.float32() in items):
+        return next(iter(items))
+    return pa.int64() if whole else pa.float64()
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:

@@ -123,7 +123,9 @@ class _Call:
 
 
 def _failure(error: BaseException) -> Failure:
-    text = f"{type(error).__name__}: {error}".removesuffix(": ")
+    text = type(error).__name__
+    with suppress(Exception):  # an exception's own __str__ can fail
+        text = f"{text}: {error}".removesuffix(": ")
     return Failure("failed", shorten(text).encode(errors="replace").decode())
 
 

@@ -4,9 +4,13 @@ from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
 
 from rowcall.columns import Column, Schema, match_inputs
 from rowcall.tasks.texts import null_inputs
+from rowcall_connectors.errors import ConfigError
+from rowcall_connectors.serving.casts import is_text
 from rowcall_connectors.wire import Failure
 
 
@@ -15,12 +19,29 @@ def match_features(
 ) -> dict[str, Column]:
     """An optional feature is used if `inputs` reaches it or the data has a column of its name."""
     if isinstance(mapped, list):
+        _check_order(names, mapped)
         present = set(names[: len(mapped)])
     else:
-        columns = {name.strip().casefold() for name in frame.names}
-        present = {name for name in names if name in mapped or name.strip().casefold() in columns}
+        columns = set(map(_folded, frame.names))
+        present = {name for name in names if name in mapped or _folded(name) in columns}
     used = [name for name in names if name in present or name not in optional]
     return match_inputs(used, mapped, frame)
+
+
+def _check_order(names: list[str], listed: list[str]) -> None:
+    """A list of the features' own names in another order may mean a swap, or not."""
+    own = {_folded(name): name for name in names}
+    for name, column in zip(names, listed, strict=False):
+        namesake = own.get(_folded(column), name)
+        if _folded(namesake) != _folded(name):
+            raise ConfigError(
+                f"inputs is a list, so its column {column!r} would be sent as {name!r}, not as "
+                f"{namesake!r}. Leave `inputs` out to match by name, or make it a mapping."
+            )
+
+
+def _folded(name: str) -> str:
+    return name.strip().casefold()
 
 
 def with_nulls_handled(
@@ -30,10 +51,13 @@ def with_nulls_handled(
     if nulls in (None, "pass"):
         return inputs, {}
     columns = dict(zip(inputs.schema.names, inputs.columns, strict=True))
-    if nulls == "empty":
-        for name, column in columns.items():
-            if column.type in (pa.string(), pa.large_string(), pa.null()):
-                columns[name] = column.cast(pa.large_string()).fill_null("")
+    for name, column in columns.items():
+        if types.is_dictionary(column.type):
+            columns[name] = column = column.dictionary_decode()
+        if nulls == "empty" and (is_text(column.type) or types.is_null(column.type)):
+            columns[name] = column.cast(pa.large_string()).fill_null("")
+        elif types.is_floating(column.type):  # pandas has made its NaN null already; Spark has not
+            columns[name] = pc.if_else(column.is_null(nan_is_null=True), None, column)
     return pa.record_batch(columns), null_inputs(columns)
 
 

@@ -1,6 +1,6 @@
 """A Python function without a prompt: columns go in as keywords, and its result is checked."""
 
-import typing
+import inspect
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 # These give each row a call of its own, so they have an effect whatever the function takes.
 _SAMPLING = ("temperature", "do_sample")
+# What Arrow raises for a date past the year 9999, say, or a map whose keys are arrays.
+_NO_PYTHON_VALUE = (OverflowError, TypeError, ValueError)
 
 
 def plan_function(
@@ -63,7 +65,11 @@ class FunctionTask:
 
     def prepare(self, inputs: pa.RecordBatch) -> tuple[list[Keywords], dict[int, Failure]]:
         inputs, skipped = with_nulls_handled(inputs, self._nulls)
-        return without(inputs, skipped).to_pylist(maps_as_pydicts="lossy"), skipped
+        try:
+            return _as_keywords(without(inputs, skipped)), skipped
+        except _NO_PYTHON_VALUE:
+            skipped = _without_python_values(inputs) | skipped
+            return _as_keywords(without(inputs, skipped)), skipped
 
     def read(self, row: Keywords, answer: "Answer") -> tuple[Any, None]:
         return answer.value, None
@@ -72,16 +78,34 @@ class FunctionTask:
         return self._returns.to_arrow(values), {}
 
 
+def _as_keywords(rows: pa.RecordBatch) -> list[Keywords]:
+    keywords: list[Keywords] = rows.to_pylist(maps_as_pydicts="lossy")
+    return keywords
+
+
+def _without_python_values(rows: pa.RecordBatch) -> dict[int, Failure]:
+    failures = {}
+    for row in range(len(rows)):
+        try:
+            _as_keywords(rows.slice(row, 1))
+        except _NO_PYTHON_VALUE as error:
+            failures[row] = Failure("rejected", f"Python cannot hold one of the inputs: {error}.")
+    return failures
+
+
 def _annotated(target: FunctionTarget) -> Returns:
     """The type in the function's return annotation, or text if it has none."""
-    annotation = getattr(target.function, "__annotations__", {}).get("return")
-    if annotation is None:
+    try:
+        annotation = inspect.signature(target.function).return_annotation
+    except ValueError:  # some compiled functions do not say
+        annotation = None
+    if annotation in (None, "None", inspect.Signature.empty):
         return parse_returns("string")
     try:
         if isinstance(annotation, str):
-            annotation = typing.get_type_hints(target.function)["return"]
+            annotation = inspect.signature(target.function, eval_str=True).return_annotation
         return parse_returns(TypeAdapter(annotation).json_schema())
-    except (NameError, ValueError, PydanticUserError):
+    except (NameError, AttributeError, SyntaxError, ValueError, PydanticUserError):
         raise ConfigError(
             f"The return annotation of {target.name} does not make a column type. "
             "State the type with `returns`."
