@@ -1,5 +1,6 @@
 """The one runner behind `rowcall run`, `spark-submit` and schedulers."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from hashlib import blake2b
@@ -8,13 +9,14 @@ from typing import Any
 from rowcall import ConfigError, Preview, Run, preview_chain
 from rowcall.plan import new_columns
 from rowcall_jobs.engines import Engine, open_engine
-from rowcall_jobs.files.landing import mark_of
-from rowcall_jobs.files.source import files_at
+from rowcall_jobs.files.source import mark_of
 from rowcall_jobs.job import Job, JobLike, Sink, load_job
 from rowcall_jobs.monitor import Monitor, Progress
 from rowcall_jobs.sinks import Layout, check_places
 from rowcall_jobs.summary import Summary
 from rowcall_jobs.workspace import Workspace
+
+_log = logging.getLogger("rowcall")
 
 
 def preview(job: JobLike, **selection: Any) -> list[Preview]:
@@ -53,12 +55,19 @@ def run(job: JobLike, *, progress: Progress | None = None) -> Summary:
         with engine.explained():
             runs = engine.plan(workspace.processors())
             key = _key(runs, engine.names) if job.sink.mode == "new" else []
-            total, already = engine.prepare(runs, _layout(job, job.sink, runs), key)
+            layout = _layout(job, job.sink, runs)
+            total, already = engine.prepare(runs, layout, key)
+        if is_done := workspace.has_added(layout.job):
+            total, already = 0, total
+            _log.warning(
+                "This job has already added these rows. To add them again, delete %s.",
+                workspace.folder,
+            )
         monitor = Monitor(job, engine.name, runs, total, already)
-        summary = _execute(job, engine, runs, monitor, progress)
+        summary = _execute(job, None if is_done else engine, runs, monitor, progress)
         # In mode `new`, what one processor has answered is all in the sink.
         if not summary.failed or (job.sink.mode == "new" and len(runs) == 1):
-            workspace.forget()
+            workspace.forget(layout.job)
         return summary
 
 
@@ -76,12 +85,12 @@ def _layout(job: Job, sink: Sink, runs: list[Run]) -> Layout:
     if (path := job.source.local_path) is None:
         return Layout(answers)
     asked = [(plan.identity, plan.task.prompt_id, plan.inputs, plan.when) for plan in plans]
-    facts = [job.source.model_dump(), mark_of(files_at(path)), asked, answers, sink.model_dump()]
+    facts = [job.source.model_dump(), mark_of(path), asked, answers, sink.model_dump()]
     return Layout(answers, blake2b(repr(facts).encode(), digest_size=16).hexdigest())
 
 
 def _execute(
-    job: Job, engine: Engine, runs: list[Run], monitor: Monitor, progress: Progress | None
+    job: Job, engine: Engine | None, runs: list[Run], monitor: Monitor, progress: Progress | None
 ) -> Summary:
     tracked = None
     if job.tracking is not None:
@@ -91,8 +100,9 @@ def _execute(
         monitor.mlflow_run = tracked.id
     stop = None
     try:
-        with monitor.reporting(progress), engine.explained():
-            engine.execute(runs, monitor)
+        if engine is not None:
+            with monitor.reporting(progress), engine.explained():
+                engine.execute(runs, monitor)
     except BaseException as error:
         stop = error
         raise

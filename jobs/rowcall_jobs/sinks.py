@@ -42,7 +42,14 @@ def check_places(job: Job, sink: Sink) -> None:
             )
     elif _overlap(source, _place(sink)):
         raise ConfigError(f"The sink {sink} and the source {job.source} lie one inside the other.")
-    if rejects := rejects_of(sink):
+    rejects = rejects_of(sink)
+    for written in filter(None, [sink, rejects]):
+        if _matches(job.source, written):
+            raise ConfigError(
+                f"The source {job.source} would also read {written}, which this job writes. Write "
+                "to another folder."
+            )
+    if rejects:
         for name, table in {"source": job.source, "sink": sink}.items():
             if _overlap(_place(rejects), _place(table)):
                 raise ConfigError(f"sink.rejects needs a path of its own, apart from the {name}.")
@@ -54,6 +61,13 @@ def _place(table: Table) -> str:
     if table.path is not None:
         return re.sub("^file:/+", "/", table.path).rstrip("/") + "/"
     return f"table {table.table.casefold()}/" if table.table else ""
+
+
+def _matches(source: Table, written: Table) -> bool:
+    pattern, path = source.local_path, written.local_path
+    if pattern is None or path is None or pattern.exists() or pattern == path:
+        return False
+    return any(each.match(str(pattern)) for each in [path, *path.parents])
 
 
 def _overlap(first: str, second: str) -> bool:
@@ -76,8 +90,8 @@ def partition_columns(sink: Sink, names: list[str]) -> list[str]:
 def check_same_columns(
     sink: Sink, adding: list[str], existing: list[str], *, subset: bool = False
 ) -> None:
-    lacking = [name for name in adding if name not in existing]
-    extra = [] if subset else [name for name in existing if name not in adding]
+    lacking = sorted(set(adding) - set(existing))
+    extra = [] if subset else sorted(set(existing) - set(adding))
     if lacking or extra:
         fault = f"lacks the columns {lacking}" if lacking else f"has other columns too, {extra}"
         raise ConfigError(

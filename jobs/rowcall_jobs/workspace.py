@@ -13,15 +13,25 @@ from filelock import FileLock, Timeout
 
 from rowcall import ConfigError, Processor, RowcallError
 from rowcall.run import release_claims, with_default_store
+from rowcall_jobs.files.source import mark_of
 from rowcall_jobs.job import Job
 
 RECEIPT = "receipt.json"
 BASE = "base"
 """Holds a file as it was before the job appended to it."""
+OLD = "old"
+"""The sink, between the two renames that replace a folder."""
 
 
 def folder_beside(path: Path) -> Path:
-    return path.with_name(f".{path.name}.rowcall")
+    return path.parent / f".{path.name}.rowcall"
+
+
+def put_back(target: Path) -> None:
+    """Undoes a replacement that was cut off between its two renames."""
+    old = folder_beside(target) / OLD
+    if old.exists() and not target.exists():
+        old.rename(target)
 
 
 def remove(path: Path) -> None:
@@ -36,8 +46,9 @@ class Workspace:
 
     def __init__(self, job: Job) -> None:
         sink = job.sink.local_path if job.sink else None
-        if sink is not None:
-            self.folder = folder_beside(sink.resolve())
+        self._sink = sink and sink.resolve()
+        if self._sink is not None:
+            self.folder = folder_beside(self._sink)
         else:
             # Jobs that were given as mappings share a file name, so the sink tells them apart.
             name = blake2b(str(job.sink).encode(), digest_size=4).hexdigest()
@@ -71,6 +82,8 @@ class Workspace:
             raise RowcallError(f"Another run is writing {self._job.sink}. Wait for it.") from None
         self._is_locked = True
         try:
+            if self._sink is not None:
+                put_back(self._sink)  # before the source is opened, since it may be the sink
             remove(self.folder / "scratch")
             if self.store.exists():
                 release_claims(self.store)
@@ -82,13 +95,24 @@ class Workspace:
                     remove(self.folder)
             lock.release()
 
-    def forget(self) -> None:
-        """The job is done."""
-        # The receipt goes late, since until then a rerun still knows the output for its own.
-        last = {RECEIPT: 1, BASE: 2}
-        for each in sorted(self.folder.iterdir(), key=lambda path: last.get(path.name, 0)):
-            if each.name != "lock":
+    def has_added(self, job: str | None) -> bool:
+        """Whether the sink is just as this job left it, after appending all of its rows."""
+        mark = self._added(job)
+        return mark is not None and mark.exists()
+
+    def forget(self, job: str | None) -> None:
+        """The job is done. An append leaves a mark, since a kill may still come before the exit."""
+        if mark := self._added(job):
+            mark.touch()
+        # The receipt goes first, or a rerun would replace the output and pay for it again.
+        for each in [self.folder / RECEIPT, *self.folder.iterdir()]:
+            if each not in (mark, self.folder / "lock"):
                 remove(each)
+
+    def _added(self, job: str | None) -> Path | None:
+        if not (job and self._sink and self._job.sink and self._job.sink.mode == "append"):
+            return None
+        return self.folder / f"added-{job}-{mark_of(self._sink)}"
 
     def _create(self) -> None:
         try:

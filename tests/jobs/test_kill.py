@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 import rowcall_jobs
+from rowcall import ConfigError
 from rowcall_jobs import open_source
 from tests.jobs.dying import run_and_die
 
@@ -80,6 +81,17 @@ def test_killed_again_and_again_mode_new_has_each_row_once(local):
     assert sum(local.llm.paid.values()) <= ROWS + 4 * 150
 
 
+def died(job, step):
+    forks = multiprocessing.get_context("forkserver")
+    forks.set_forkserver_preload(
+        ["pandas", "pytest", "pyarrow.dataset", "rowcall_jobs.engines.local"]
+    )
+    process = forks.Process(target=run_and_die, args=(job, step))
+    process.start()
+    process.join()
+    return process.exitcode
+
+
 @pytest.mark.parametrize(
     "sink",
     [
@@ -91,10 +103,6 @@ def test_killed_again_and_again_mode_new_has_each_row_once(local):
     ids=lambda sink: f"{sink['mode']} {sink['path']}",
 )
 def test_killed_at_each_step_of_the_commit(local, sink):
-    forks = multiprocessing.get_context("forkserver")
-    forks.set_forkserver_preload(
-        ["pandas", "pytest", "pyarrow.dataset", "rowcall_jobs.engines.local"]
-    )
     root = local.folder
     for step in count():
         local.folder = root / str(step)
@@ -104,18 +112,34 @@ def test_killed_at_each_step_of_the_commit(local, sink):
         local.numbered(2)
         local.llm.calls.clear()
         job = local.file(sink=sink)
-        process = forks.Process(target=run_and_die, args=(job, step))
-        process.start()
-        process.join()
-        # With the receipt gone, the job is done but for its exit.
-        if process.exitcode == 0 or not list(local.folder.glob(".*/[ar]*")):
-            break
-        assert process.exitcode == 9
-        answers_kept = bool(list(local.folder.glob(".*/answers.db")))
+        status = died(job, step)
+        assert status in (0, 9)
+        # Any finished job may pay again when it overwrites; the others must know they are done.
+        may_pay = sink["mode"] == "overwrite" and not list(local.folder.glob(".*/answers.db"))
 
-        rowcall_jobs.run(job)
+        try:
+            rowcall_jobs.run(job)
+        except ConfigError as refusal:
+            assert (sink["mode"], "already exists" in str(refusal)) == ("error", True)
 
         ids = open_source(local.folder / sink["path"]).page(0, 9)["id"].to_pylist()
         assert sorted(ids) == ["0", "1", *(["old"] if had and sink["mode"] == "append" else [])]
-        assert len(local.llm.calls) == 2 or not answers_kept
+        assert len(local.llm.calls) == 2 or may_pay
+        if status == 0:
+            break
     assert step >= 3
+
+
+def test_a_folder_that_is_its_own_source_survives_a_kill_between_the_two_renames(local):
+    local.numbered(2)
+    local.run(sink="table")
+    job = local.file("table", {"path": "table", "mode": "overwrite"}, output="second")
+    for step in count():
+        assert died(job, step) == 9
+        if not (local.folder / "table").exists():
+            break
+
+    rowcall_jobs.run(job)
+
+    assert local.column("second", "table") == ["re: row 0", "re: row 1"]
+    assert len(local.llm.calls) == 4

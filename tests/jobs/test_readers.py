@@ -2,8 +2,12 @@ import csv
 import gzip
 import io
 import json
+import re
+import zipfile
 
 import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -118,6 +122,8 @@ def test_a_sheet_shows_padded_numbers_and_mixed_columns_as_text(tmp_path):
         ("in.csv", "a\n1\n", {"options": {"encoding": "ansii"}}, "there is no 'ansii'"),
         ("in.csv", "a\n1\n", {"where": "b = 1"}, "source.where: .*b"),
         ("in.csv", "a\n1\n", {"where": "a < 3"}, "cast"),
+        ("in.csv", "a\0,\0b\0\n\0", {}, "`encoding`"),
+        ("in.csv.gz", "a\n1\n", {}, "in.csv.gz is damaged"),
         ("in.xlsx", "a\n1\n", {}, "not an xlsx workbook"),
         ("in.txt", "a\n1\n", {}, "name its `format`"),
         ("in.json", '[{"a": 1}]', {}, "line 1: .*one whole JSON object"),
@@ -128,3 +134,74 @@ def test_what_cannot_be_read_says_why(tmp_path, name, content, source, message):
 
     with pytest.raises(ConfigError, match=message):
         read(tmp_path / name, **source)
+
+
+@pytest.mark.parametrize(
+    ("other", "wanted"), [("2,b\n3,c\n", []), ("id,Text\n2,b\n", ["text"])], ids=["none", "other"]
+)
+def test_a_file_without_the_header_of_the_rest_is_refused(tmp_path, other, wanted):
+    (tmp_path / "a.csv").write_text("id,text\n1,a\n")
+    (tmp_path / "b.csv").write_text(other)
+
+    with pytest.raises(ConfigError, match=r"csv, row 1: this header lacks the column"):
+        read(tmp_path / "*.csv", wanted)
+
+
+def test_json_files_share_their_types_and_an_empty_one_is_passed_over(tmp_path):
+    rows = [{"n": None, "error": None}, {"n": 1, "error": {"kind": "failed"}}]
+    for number, text in enumerate(["", *map(json.dumps, rows)]):
+        (tmp_path / f"{number}.jsonl").write_text(text)
+
+    assert read(tmp_path, format="jsonl") == rows
+
+
+def test_json_may_have_thousands_of_columns_but_a_map_of_ids_is_text(tmp_path):
+    row = {f"c{n}": n for n in range(3000)}
+    ids = {f"a{a}": {f"b{b}": 1 for b in range(40)} for a in range(40)}
+    (tmp_path / "in.jsonl").write_text(json.dumps(row | {"ids": ids}))
+
+    (found,) = read(tmp_path / "in.jsonl")
+
+    assert (json.loads(found.pop("ids")), found) == (ids, row)
+
+
+def test_a_long_value_that_repeats_in_parquet_makes_short_batches(tmp_path):
+    column = pa.DictionaryArray.from_arrays([0] * 2000, ["x" * 100_000])
+    pq.write_table(pa.table({"text": column}), tmp_path / "in.parquet", store_schema=False)
+
+    assert next(open_source(tmp_path / "in.parquet").batches()).nbytes < 20_000_000
+
+
+def with_formula(path, cell, *, calculated):
+    """A workbook whose cell B2 is this XML."""
+    book = openpyxl.Workbook()
+    book.calculation.fullCalcOnLoad = not calculated
+    for row in (["a", "b"], [0, "=A2"]):
+        book.active.append(row)
+    book.save(saved := io.BytesIO())
+    with zipfile.ZipFile(saved) as old, zipfile.ZipFile(path, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, re.sub('<c r="B2".*?</c>', cell, old.read(name).decode()))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        ('<c r="B2"><f>A2</f><v>0</v></c>', 0),
+        ('<c r="B2" t="str"><f>""</f><v></v></c>', None),
+        ('<c r="B2" s="0"/>', None),
+    ],
+)
+def test_a_formula_gives_its_saved_value(tmp_path, cell, value):
+    assert read(with_formula(tmp_path / "in.xlsx", cell, calculated=True)) == [{"a": 0, "b": value}]
+
+
+@pytest.mark.parametrize(
+    ("saved", "calculated"), [("", True), ("<v/>", False), ("<v>0</v>", False)]
+)
+def test_a_formula_that_was_never_calculated_is_refused(tmp_path, saved, calculated):
+    cell = f'<c r="B2"><f>A2+1</f>{saved}</c>'
+
+    with pytest.raises(ConfigError, match="cell B2: this formula has no saved value"):
+        read(with_formula(tmp_path / "in.xlsx", cell, calculated=calculated))

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import gzip
+import json
 from decimal import Decimal
 
 import openpyxl
@@ -9,8 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from rowcall import ConfigError, RowcallError
+import rowcall_jobs
+from rowcall import ConfigError, Processor, RowcallError
 from rowcall_jobs import open_source
+from tests.support.fake_llm import error
 
 
 @pytest.mark.parametrize(
@@ -20,6 +23,7 @@ from rowcall_jobs import open_source
         ({"path": "in.csv", "where": "true"}, {"path": "in.csv", "mode": "overwrite"}, "be lost"),
         ("in.csv", {"path": ".", "mode": "overwrite"}, "one inside the other"),
         ("in.csv", {"path": "out.csv", "rejects": "in.csv"}, "a path of its own"),
+        ("i*.csv", "in-answers.csv", "would also read"),
         ("in.csv", "old.csv", "already exists"),
         ("in.csv", {"path": "old.csv", "mode": "append"}, "lacks the columns"),
         ("in.csv", {"path": "photos", "mode": "overwrite"}, "holds cat.jpg"),
@@ -143,3 +147,40 @@ def test_a_file_that_someone_saves_during_the_run_is_left_alone(local, mode):
         local.run(sink={"path": "out.csv", "mode": mode})
 
     assert (local.folder / "out.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("kind", ["csv", "xlsx"])
+def test_nothing_that_a_model_wrote_is_a_formula_and_the_sources_cells_are_unchanged(local, kind):
+    attacks = ["=1+1", "\t@SUM(1)", "\uff1d1+1", "a;=1+1", "-2+3\0"]
+    local.put("in.csv", "text\n" + "".join(f"={n}\n" for n in range(6)))
+    answers = {
+        f"={n}": json.dumps({"top": each, "inner": {"deep": each}, "many": [each]})
+        for n, each in enumerate(attacks)
+    }
+    local.llm.reply = lambda call: answers.get(call.prompt) or error(400, "=2+2")
+    returns = "top string, inner struct<deep: string>, many array<string>"
+
+    def raising(text) -> str:
+        raise type("=Bad", (ValueError,), {})(text)
+
+    chain = [
+        Processor(**local.processor(returns=returns, details=True)),
+        Processor(endpoint={"kind": "function", "function": raising}, output="second"),
+    ]
+    names = [local.folder / f"{name}.{kind}" for name in ("out", "failed")]
+    sink = {"path": names[0], "rejects": names[1], "mode": "append"}
+    for system in ("to create the sink", "to add to it"):
+        chain[0] = chain[0].replace(system=system)
+        rowcall_jobs.run({"source": local.folder / "in.csv", "processor": chain, "sink": sink})
+
+    for path in names:
+        rows = open_source(path).page(0, 6).to_pylist()
+        assert [row.pop("text") for row in rows] == [f"={n}" for n in range(6)]
+        if kind == "xlsx":
+            assert [row["answer.inner.deep"] for row in rows[:5]] == attacks
+            cells = [cell for row in openpyxl.load_workbook(path).active for cell in row]
+            assert "f" not in {cell.data_type for cell in cells}
+        else:
+            cells = [cell.lstrip() for row in rows for cell in row.values() if cell]
+            assert not [cell for cell in cells if cell[0] in "=+-@\uff1d"]
+            assert ',"a;=1+1",' in path.read_text()

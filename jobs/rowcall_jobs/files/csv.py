@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import reduce
 from itertools import islice
 from pathlib import Path
 
@@ -13,27 +14,37 @@ import pyarrow.compute as pc
 from rowcall import ConfigError
 from rowcall_jobs.files.format import (
     BATCH_BYTES,
-    BATCH_ROWS,
+    CELL_BYTES,
+    MOST_LINE_CHARS,
     Batches,
     DataError,
     Options,
     Output,
     flattened,
+    grouped,
     regrouped,
     text_lines,
     text_output,
+    wrong_encoding,
 )
-from rowcall_jobs.files.header import ROWS_SEARCHED, Header, column_names, find_header, note_skipped
+from rowcall_jobs.files.header import (
+    ROWS_SEARCHED,
+    Header,
+    check_headers,
+    column_names,
+    find_header,
+)
 from rowcall_prompts import as_text
 
 READ_OPTIONS = WRITE_OPTIONS = ("delimiter", "sep", "encoding", "header")
-FORMULA = r"^\s*[=+\-@]"
+_SIGN = r"\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]"  # Japanese Excel takes the wide forms too
+FORMULA = f"^{_SIGN}"
 """Text that a spreadsheet would run, unless it is a `NUMBER`."""
 NUMBER = r"^\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*$"
 LINES_SEARCHED = 10 * ROWS_SEARCHED
 
 _DELIMITERS = ",;\t|"
-_MOST_CELL_CHARS = 2**26
+_EMPTY, _NULL = pa.scalar(""), pa.scalar(None, pa.string())
 
 
 def stated_delimiter(options: Options) -> str | None:
@@ -50,7 +61,7 @@ def find_layout(
     lines: list[str], options: Options, wanted: list[str], where: object
 ) -> tuple[str, list[list[str]]]:
     """The delimiter, and the rows up to the header, which is the last of them."""
-    csv.field_size_limit(max(csv.field_size_limit(), _MOST_CELL_CHARS))
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_LINE_CHARS))
     readings: list[tuple[Header, str, list[list[str]]]] = []
     for delimiter in stated_delimiter(options) or _DELIMITERS:
         rows: list[list[str]] = []
@@ -69,7 +80,9 @@ class CsvReader:
         self._path = path
         self._options = options
         with text_lines(path, options) as lines:
-            first = list(islice(lines, LINES_SEARCHED))
+            first = list(_first_lines(lines))
+        if first and "\0" in first[0]:  # as in UTF-16 that has no byte order mark
+            raise wrong_encoding(path, options)
         self.delimiter, self._top = find_layout(first, options, wanted, path)
         header = list(self._top[-1])
         while not header[-1].strip():
@@ -82,16 +95,14 @@ class CsvReader:
 
     def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
         positions = [self.schema.get_field_index(name) for name in columns]
-        for rows in self._groups():
+        for rows in grouped(self._rows()):
             cells = list(zip(*rows, strict=True)) if positions else []
             arrays = [pa.array(cells[position], pa.string()) for position in positions]
-            arrays = [pc.if_else(pc.equal(each, ""), None, each) for each in arrays]
+            arrays = [pc.if_else(pc.equal(each, _EMPTY), _NULL, each) for each in arrays]
             yield pa.record_batch(arrays, names=columns)
 
-    def _groups(self) -> Iterator[list[list[str]]]:
+    def _rows(self) -> Iterator[tuple[list[str], int]]:
         width = len(self.schema)
-        rows: list[list[str]] = []
-        size = line = 0
         with text_lines(self._path, self._options) as lines:
             line = above = self._skip_top(lines)
             reader = csv.reader(
@@ -102,16 +113,11 @@ class CsvReader:
                     text = "".join(row)
                     # A line of just "" is the one way to write a null in a file of one column.
                     if (text and not text.isspace()) or (width == 1 and row == [""]):
-                        rows.append(row if len(row) == width else self._fitted(row, line + 1))
-                        size += len(text)
-                    if len(rows) >= BATCH_ROWS or size >= BATCH_BYTES:
-                        yield rows
-                        rows, size = [], 0
+                        fitted = row if len(row) == width else self._fitted(row, line + 1)
+                        yield fitted, len(text) + CELL_BYTES * width
                     line = above + reader.line_num
             except csv.Error as error:
                 raise DataError(f"{self._path}, line {line + 1}: {_explained(error)}") from None
-        if rows:
-            yield rows
 
     def _skip_top(self, lines: Iterable[str]) -> int:
         reader = csv.reader(lines, delimiter=self.delimiter)
@@ -130,6 +136,14 @@ class CsvReader:
         return row[:width]
 
 
+def _first_lines(lines: Iterable[str]) -> Iterator[str]:
+    size = 0
+    for line in islice(lines, LINES_SEARCHED):
+        yield line
+        if (size := size + len(line)) > BATCH_BYTES // 16:
+            return
+
+
 def _explained(error: csv.Error) -> str:
     if re.search("unexpected end|field limit", str(error)):
         return "a quote opens a cell here and is never closed, or the cell is over 64 MB."
@@ -138,10 +152,10 @@ def _explained(error: csv.Error) -> str:
     return f"{error}."
 
 
-def read(path: Path, options: Options, wanted: list[str]) -> CsvReader:
-    reader = CsvReader(path, options, wanted)
-    note_skipped(reader.rows_above, reader.where)
-    return reader
+def read(files: list[Path], options: Options, wanted: list[str]) -> list[CsvReader]:
+    readers = [CsvReader(path, options, wanted) for path in files]
+    check_headers(readers, wanted)
+    return readers
 
 
 def write(output: Output, batches: Batches) -> None:
@@ -155,13 +169,22 @@ def write(output: Output, batches: Batches) -> None:
     # Without the byte order mark, Excel reads UTF-8 as the system's code page.
     with text_output(output, "utf-8-sig") as text:
         writer = csv.writer(text, delimiter=delimiter)
+        quoting = csv.writer(text, delimiter=delimiter, quoting=csv.QUOTE_ALL)
         if output.base is None:
             writer.writerow(names)
         for batch in regrouped(batches):
             table = flattened(pa.table(batch))
             columns = {name: as_text(table[name], None) for name in names}
             columns |= {name: _guarded(columns[name], output) for name in answers}
-            writer.writerows(zip(*(each.to_pylist() for each in columns.values()), strict=True))
+            rows = zip(*(each.to_pylist() for each in columns.values()), strict=True)
+            risks = reduce(pc.or_, (_splits_into_formula(columns[name]) for name in answers))
+            for row, is_risky in zip(rows, risks.to_pylist(), strict=True):
+                (quoting if is_risky else writer).writerow(row)
+
+
+def _splits_into_formula(texts: pa.Array) -> pa.Array:
+    """Outside quotes, a spreadsheet may split a cell at any of the usual delimiters."""
+    return pc.match_substring_regex(texts, f"[{_DELIMITERS}]{_SIGN}").fill_null(False)
 
 
 def _guarded(texts: pa.Array, output: Output) -> pa.Array:

@@ -1,11 +1,12 @@
 """What the file formats have in common."""
 
+import codecs
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, TextIO
+from typing import Any, Protocol, TextIO, TypeVar
 
 import pyarrow as pa
 
@@ -13,9 +14,13 @@ from rowcall import ConfigError, RowcallError
 
 BATCH_ROWS = 8192
 BATCH_BYTES = 16 * 2**20
+CELL_BYTES = 16
+"""What even an empty cell counts for, so that wide rows make short batches."""
+MOST_LINE_CHARS = 2**26
 
 Batches = Iterable[pa.RecordBatch]
 Options = dict[str, Any]
+_Row = TypeVar("_Row")
 
 
 class DataError(ConfigError):
@@ -53,8 +58,8 @@ class Format(Protocol):
     READ_OPTIONS: tuple[str, ...]
     WRITE_OPTIONS: tuple[str, ...]
 
-    def read(self, path: Path, options: Options, wanted: list[str]) -> Reader:
-        """`wanted` are columns that the job is known to need, which mark the header."""
+    def read(self, files: list[Path], options: Options, wanted: list[str]) -> Sequence[Reader]:
+        """A reader for each file of one table. `wanted` are columns that the job names."""
 
     def write(self, output: Output, batches: Batches) -> None: ...
 
@@ -78,49 +83,59 @@ def wrong_encoding(where: object, options: Options) -> DataError:
 
 
 @contextmanager
-def text_lines(path: Path, options: Options, newline: str = "") -> Iterator[Iterator[str]]:
+def text_lines(path: Path, options: Options) -> Iterator[Iterator[str]]:
     """Each line with its ending. The file is decompressed if its name says so."""
     encoding = encoding_of(options, "utf-8")
 
     def lines(text: TextIO) -> Iterator[str]:
-        first = text.readline().removeprefix("\ufeff")
-        # UTF-16 without a byte order mark decodes as UTF-8, with a NUL beside each letter.
-        if "\0" in first:
-            raise wrong_encoding(path, options)
-        yield first
-        yield from text
+        number = 0
+        try:
+            while line := text.readline(MOST_LINE_CHARS + 1):
+                number += 1
+                if len(line) > MOST_LINE_CHARS:
+                    raise DataError(f"{path}, line {number}: a line holds at most 64 MB.")
+                yield line.removeprefix("\ufeff") if number == 1 else line
+        except UnicodeError:
+            raise wrong_encoding(path, options) from None
+        except OSError as error:
+            raise DataError(f"{path} is damaged, or is not what its name says: {error}") from None
 
-    try:
-        with io.TextIOWrapper(pa.input_stream(path), encoding, newline=newline) as text:
-            yield lines(text)
-    except UnicodeError:
-        raise wrong_encoding(path, options) from None
+    with io.TextIOWrapper(pa.input_stream(path), encoding, newline="") as text:
+        yield lines(text)
 
 
 @contextmanager
-def text_output(output: Output, default_encoding: str) -> Iterator[TextIO]:
+def text_output(output: Output, default_encoding: str) -> Iterator[codecs.StreamWriter]:
     """Open at the start of a line, after the text of `output.base`."""
     encoding = encoding_of(output.options, default_encoding)
-    # Python writes a byte order mark only to a stream that it can see is at its start.
-    marked = "".encode(encoding)
-    unmarked = {"utf16": "utf-16-le", "utf32": "utf-32-le"}.get(encoding.lower().replace("-", ""))
-    with pa.output_stream(output.path) as stream:
-        if unmarked:
-            stream.write(marked)
-        with io.TextIOWrapper(stream, unmarked or encoding, newline="") as text:
-            if output.base is not None:
-                with text_lines(output.base, output.options) as lines:
-                    line = ""
-                    for line in lines:
-                        text.write(line)
-                text.write("" if line.endswith(("\n", "\r")) else "\n")
-            try:
-                yield text
-            except UnicodeEncodeError as error:
-                raise SinkError(
-                    f"{encoding} has no {error.object[error.start]!r}. Remove the sink's "
-                    "`encoding`, to write UTF-8."
-                ) from None
+    with codecs.getwriter(encoding)(pa.output_stream(output.path, buffer_size=2**16)) as text:
+        if output.base is not None:
+            with text_lines(output.base, output.options) as lines:
+                line = ""
+                for line in lines:
+                    text.write(line)
+            text.write("" if line.endswith(("\n", "\r")) else "\n")
+        try:
+            yield text
+        except UnicodeEncodeError as error:
+            raise SinkError(
+                f"{encoding} has no {error.object[error.start]!r}. Remove the sink's `encoding`, "
+                "to write UTF-8."
+            ) from None
+
+
+def grouped(sized_rows: Iterable[tuple[_Row, int]]) -> Iterator[list[_Row]]:
+    """Rows, each given with its size, in groups that fill a batch."""
+    rows: list[_Row] = []
+    held = 0
+    for row, size in sized_rows:
+        rows.append(row)
+        held += size
+        if len(rows) >= BATCH_ROWS or held >= BATCH_BYTES:
+            yield rows
+            rows, held = [], 0
+    if rows:
+        yield rows
 
 
 def regrouped(batches: Batches, rows: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:

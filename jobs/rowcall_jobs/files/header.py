@@ -2,7 +2,10 @@
 
 import logging
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import pyarrow as pa
 
 from rowcall_jobs.files.format import DataError
 
@@ -17,6 +20,14 @@ class Header(NamedTuple):
 
     row: int
     fit: tuple[int, int, int]
+
+
+class Headed(Protocol):
+    """A file whose header has been found."""
+
+    schema: pa.Schema
+    where: str
+    rows_above: list[list[str]]
 
 
 def find_header(rows: list[list[str]], wanted: list[str]) -> Header | None:
@@ -52,9 +63,26 @@ def column_names(header: list[str], where: object) -> list[str]:
     return names
 
 
-def note_skipped(rows_above: list[list[str]], where: object) -> None:
-    if count := sum(map(bool, map(_filled, rows_above))):
-        _log.warning("%s is the header, so the %d above it with text are left out.", where, count)
+def check_headers(files: Sequence[Headed], wanted: list[str]) -> None:
+    """A file with no header, or with other names, would lose its first row and send only nulls."""
+    asked = {name.strip().casefold() for name in wanted}
+    needed = {name for file in files for name in file.schema.names if name.casefold() in asked}
+    first = set(files[0].schema.names)
+    for file in files:
+        lacking = needed.difference(file.schema.names)
+        if lacking or first.isdisjoint(file.schema.names):
+            raise DataError(
+                f"{file.where}: this header lacks the column {min(lacking or first)!r}, which "
+                "another file of the source has. Correct it, or leave the file out."
+            )
+    if titled := [file for file in files if any(map(_filled, file.rows_above))]:
+        count = sum(bool(_filled(row)) for row in titled[0].rows_above)
+        _log.warning(
+            "%s is the header, so the %d above it with text are left out.%s",
+            titled[0].where,
+            count,
+            f" {len(titled):,} files have such rows." if len(titled) > 1 else "",
+        )
 
 
 def _filled(row: list[str]) -> int:

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,12 @@ import msgspec
 import pyarrow as pa
 
 from rowcall_jobs.files.format import (
-    BATCH_BYTES,
-    BATCH_ROWS,
+    CELL_BYTES,
     Batches,
     DataError,
     Options,
     Output,
+    grouped,
     regrouped,
     text_lines,
     text_output,
@@ -25,6 +26,7 @@ from rowcall_prompts import as_text
 
 READ_OPTIONS = WRITE_OPTIONS = ("encoding",)
 
+_MOST_COLUMNS = 20_000
 _MOST_FIELDS = 1000
 _MOST_LEVELS = 20
 _log = logging.getLogger("rowcall")
@@ -53,9 +55,15 @@ class _Shape:
         elif self._kinds == {dict}:
             for name, each in chain.from_iterable(map(dict.items, values)):
                 inner.setdefault(name, []).append(each)
+        most = _MOST_FIELDS if self._level else _MOST_COLUMNS
         for name, found in inner.items():
-            if self._level < _MOST_LEVELS and len(self.inner) <= _MOST_FIELDS:
+            if self._level < _MOST_LEVELS and len(self.inner) <= most:
                 self.inner.setdefault(name, _Shape(self._level + 1)).add(found)
+
+    @property
+    def fields(self) -> int:
+        """At every level. In a typed column, each row has room for all of them."""
+        return sum(1 + shape.fields for shape in self.inner.values())
 
     @property
     def type(self) -> pa.DataType | None:
@@ -66,58 +74,48 @@ class _Shape:
             return pa.int64() if self._largest < 2**63 else pa.decimal128(38, 0)
         if kinds <= {int, float} and self._largest <= 2**53:
             return pa.float64()
+        if len(kinds) > 1 or not 0 < self.fields <= _MOST_FIELDS:
+            return None
         inner = {name: shape.type for name, shape in self.inner.items()}
-        if len(kinds) > 1 or not 0 < len(inner) <= _MOST_FIELDS or None in inner.values():
+        if None in inner.values():
             return None
         return pa.list_(inner[""]) if kinds == {list} else pa.struct(inner)
 
 
+@dataclass
 class JsonReader:
-    def __init__(self, path: Path, options: Options) -> None:
-        self._path = path
-        self._options = options
-        shape = _Shape(0)
-        for rows in self._groups():
-            shape.add(rows)
-        if len(shape.inner) > _MOST_FIELDS:
-            raise DataError(f"{path} has over {_MOST_FIELDS:,} different keys at its top level.")
-        self._types = {name: each.type for name, each in shape.inner.items()}
-        self.schema = pa.schema((name, kind or pa.string()) for name, kind in self._types.items())
-        if mixed := [name for name, kind in self._types.items() if kind is None]:
-            _log.warning("%s: the values of %s fit no one type, so they are text.", path, mixed)
+    path: Path
+    options: Options
+    schema: pa.Schema
+    mixed: set[str]
+    """The columns that hold JSON text."""
+    row_bytes: int
 
     def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        for rows in self._groups():
+        for rows in grouped(_rows(self.path, self.options, self.row_bytes)):
             arrays = [self._array(name, [row.get(name) for row in rows]) for name in columns]
             yield pa.record_batch(arrays, names=columns)
 
     def _array(self, name: str, values: list[Any]) -> pa.Array:
-        if (kind := self._types[name]) is not None:
-            return pa.array(values, kind)
+        if name not in self.mixed:
+            return pa.array(values, self.schema.field(name).type)
         texts = (
             each if isinstance(each, str | None) else msgspec.json.encode(each) for each in values
         )
         return pa.array(list(texts), pa.string())
 
-    def _groups(self) -> Iterator[list[dict[str, Any]]]:
-        rows: list[dict[str, Any]] = []
-        size = 0
-        with text_lines(self._path, self._options) as lines:
-            for number, line in enumerate(lines, 1):
-                try:
-                    rows.append(_decode(line))
-                except (msgspec.DecodeError, ValueError, RecursionError) as error:
-                    if line.strip():
-                        raise DataError(
-                            f"{self._path}, line {number}: {error}. Each line must be one whole "
-                            "JSON object."
-                        ) from None
-                size += len(line)
-                if rows and (len(rows) >= BATCH_ROWS or size >= BATCH_BYTES):
-                    yield rows
-                    rows, size = [], 0
-        if rows:
-            yield rows
+
+def _rows(path: Path, options: Options, row_bytes: int) -> Iterator[tuple[dict[str, Any], int]]:
+    with text_lines(path, options) as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                # Parsed, a line of small values takes several times its length.
+                yield _decode(line), 4 * len(line) + row_bytes
+            except (msgspec.DecodeError, ValueError, RecursionError) as error:
+                if line.strip():
+                    raise DataError(
+                        f"{path}, line {number}: {error}. Each line must be one whole JSON object."
+                    ) from None
 
 
 def _decode(line: str) -> dict[str, Any]:
@@ -129,8 +127,20 @@ def _decode(line: str) -> dict[str, Any]:
     return row
 
 
-def read(path: Path, options: Options, wanted: list[str]) -> JsonReader:
-    return JsonReader(path, options)
+def read(files: list[Path], options: Options, wanted: list[str]) -> list[JsonReader]:
+    """The types come from all files, since a column may be null throughout one of them."""
+    shape = _Shape(0)
+    for path in files:
+        for rows in grouped(_rows(path, options, 0)):
+            shape.add(rows)
+            if len(shape.inner) > _MOST_COLUMNS:
+                raise DataError(f"{path} has over {_MOST_COLUMNS:,} different top-level keys.")
+    types = {name: each.type for name, each in shape.inner.items()}
+    schema = pa.schema((name, kind or pa.string()) for name, kind in types.items())
+    if mixed := {name for name, kind in types.items() if kind is None}:
+        _log.warning("The values of %s fit no one type, so they are text.", sorted(mixed))
+    cells = len(types) + sum(shape.inner[name].fields for name in types.keys() - mixed)
+    return [JsonReader(path, options, schema, mixed, CELL_BYTES * cells) for path in files]
 
 
 def write(output: Output, batches: Batches) -> None:

@@ -9,13 +9,12 @@ import os
 import secrets
 import shutil
 import time
-from hashlib import blake2b
 from pathlib import Path
 
 import msgspec
 
-from rowcall_jobs.files.source import data_files
-from rowcall_jobs.workspace import BASE, RECEIPT, folder_beside, remove
+from rowcall_jobs.files.source import data_files, mark_of
+from rowcall_jobs.workspace import BASE, OLD, RECEIPT, folder_beside, put_back, remove
 
 
 class _Receipt(msgspec.Struct):
@@ -27,27 +26,19 @@ class _Receipt(msgspec.Struct):
     """The mark of the copy that a second attempt would append to."""
 
 
-def mark_of(files: list[Path]) -> str:
-    """Changes when the files do, and not when they are moved."""
-    facts = [(file.name, (about := file.stat()).st_size, about.st_mtime_ns) for file in files]
-    return blake2b(repr(facts).encode(), digest_size=16).hexdigest()
-
-
 class Landing:
     def __init__(self, target: Path, job: str | None) -> None:
         """`job` tells one job from another, or is None if no write is ever to be redone."""
         self._target = target
         self._job = job
         self._folder = folder_beside(target)
-        self._old = self._folder / "old"
+        self._old = self._folder / OLD
         self._base = self._folder / BASE / target.name
         self._receipt_file = self._folder / RECEIPT
         self._staged = self._folder / "new" / target.name
-        if self._old.exists() and not target.exists():
-            self._old.rename(target)  # killed between the two renames of a swap
-        remove(self._old)
+        self._settle()
         self._receipt = self._own_receipt()
-        self._seen = self._mark(target)
+        self._seen = mark_of(target)
         self.is_own = self._receipt is not None and self._seen in self._receipt.marks
         """Whether the target is just as an unfinished run of this job left it."""
 
@@ -60,7 +51,7 @@ class Landing:
     @property
     def has_changed(self) -> bool:
         """Whether someone else has written the target since this run last saw it."""
-        return self._mark(self._target) != self._seen
+        return mark_of(self._target) != self._seen
 
     def stage(self) -> tuple[Path, str]:
         """A path to write to, on the target's file system, and a name for files in a folder."""
@@ -81,7 +72,7 @@ class Landing:
                 self._base.parent.mkdir()
                 shutil.copyfile(self._target, self._base)
         self._sign()
-        self._seen = self._mark(self._staged)
+        self._seen = mark_of(self._staged)
         if self._target.exists() and self._target.is_dir() == self._staged.is_dir():
             shutil.copymode(self._target, self._staged)
         if self._target.exists() and (self._target.is_dir() or self._staged.is_dir()):
@@ -89,9 +80,7 @@ class Landing:
         try:
             self._staged.replace(self._target)
         finally:
-            if self._old.exists() and not self._target.exists():
-                self._old.rename(self._target)
-        remove(self._old)
+            self._settle()
 
     def add(self) -> None:
         """The staged folder's files join the target's."""
@@ -106,6 +95,13 @@ class Landing:
             place.parent.mkdir(parents=True, exist_ok=True)
             file.replace(place)
 
+    def _settle(self) -> None:
+        put_back(self._target)
+        if self._old.exists():
+            # Renamed first, so that a half-removed folder is never put back.
+            remove(trash := self._folder / "trash")
+            remove(self._old.rename(trash))
+
     def _sign(self) -> None:
         for file in data_files(self._staged):
             with file.open("rb+") as written:
@@ -113,8 +109,8 @@ class Landing:
         if self._job is not None:
             # The earlier marks too: until the move, the target is still the earlier attempt.
             marks = self._receipt.marks if self._receipt and self.is_own else []
-            marks = [*marks, self._mark(self._staged)]
-            receipt = _Receipt(self._job, self._part, marks, self._mark(self._base))
+            marks = [*marks, mark_of(self._staged)]
+            receipt = _Receipt(self._job, self._part, marks, mark_of(self._base))
             draft = self._receipt_file.with_suffix(".draft")
             draft.write_bytes(msgspec.json.encode(receipt))
             draft.replace(self._receipt_file)
@@ -123,13 +119,7 @@ class Landing:
         if not self._receipt_file.exists():
             return None
         receipt = msgspec.json.decode(self._receipt_file.read_bytes(), type=_Receipt)
-        return (
-            receipt if (receipt.job, receipt.base) == (self._job, self._mark(self._base)) else None
-        )
-
-    @staticmethod
-    def _mark(path: Path) -> str:
-        return mark_of(data_files(path))
+        return receipt if (receipt.job, receipt.base) == (self._job, mark_of(self._base)) else None
 
 
 def _part_name() -> str:

@@ -21,6 +21,7 @@ READ_OPTIONS: tuple[str, ...] = ()
 WRITE_OPTIONS: tuple[str, ...] = ("compression",)
 
 _GROUP_ROWS = 65536
+_ROWS_WEIGHED = 8
 
 
 class ParquetReader:
@@ -28,7 +29,7 @@ class ParquetReader:
         self._path = path
         try:
             with self._open() as file:
-                schema, about = file.schema_arrow, file.metadata
+                schema = file.schema_arrow
                 # Spark writes its instants in this old type, which records no zone.
                 instants = {each.path for each in file.schema if each.physical_type == "INT96"}
         except (pa.ArrowException, OSError) as error:
@@ -40,17 +41,16 @@ class ParquetReader:
             (each.name, pa.timestamp("us", "UTC") if each.name in instants else each.type)
             for each in schema
         )
-        size = sum(about.row_group(each).total_byte_size for each in range(about.num_row_groups))
-        self._batch_rows = max(1, min(BATCH_ROWS, about.num_rows * BATCH_BYTES // max(size, 1)))
 
     def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
         # Arrow takes a dot in a name for a path into a struct.
         named = None if any("." in name for name in columns) else columns
         try:
             with self._open() as file:
+                rows = _batch_rows(file, named)
                 # A group at a time, or Arrow holds on to what it has read until the file ends.
                 for group in range(file.num_row_groups):
-                    yield from file.iter_batches(self._batch_rows, [group], named)
+                    yield from file.iter_batches(rows, [group], named)
         except (pa.ArrowException, OSError) as error:
             raise DataError(f"{self._path} is damaged: {error}") from None
 
@@ -60,8 +60,19 @@ class ParquetReader:
         )
 
 
-def read(path: Path, options: Options, wanted: list[str]) -> ParquetReader:
-    return ParquetReader(path)
+def _batch_rows(file: pq.ParquetFile, columns: list[str] | None) -> int:
+    about = file.metadata
+    if about.num_rows <= _ROWS_WEIGHED:
+        return _ROWS_WEIGHED
+    stored = sum(about.row_group(each).total_byte_size for each in range(about.num_row_groups))
+    # A value that repeats is stored once, so the first rows are weighed too.
+    first = next(file.iter_batches(_ROWS_WEIGHED, columns=columns))
+    row_bytes = max(stored // about.num_rows, first.nbytes // len(first), 1)
+    return int(max(1, min(BATCH_ROWS, BATCH_BYTES // row_bytes)))
+
+
+def read(files: list[Path], options: Options, wanted: list[str]) -> list[ParquetReader]:
+    return list(map(ParquetReader, files))
 
 
 def write(output: Output, batches: Batches) -> None:

@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
+from hashlib import blake2b
 from importlib import import_module
 from pathlib import Path
 from typing import cast
@@ -63,6 +64,13 @@ def files_at(path: Path) -> list[Path]:
     return [file for match in matches for file in data_files(Path(match))]
 
 
+def mark_of(path: Path) -> str:
+    """Changes when the files at `path` do, and not when they are moved."""
+    stats = ((file.name, file.stat()) for file in files_at(path))
+    facts = [(name, about.st_size, about.st_mtime_ns) for name, about in stats]
+    return blake2b(repr(facts).encode(), digest_size=16).hexdigest()
+
+
 def no_source(path: Path) -> ConfigError:
     beside = [each.name for each in path.parent.glob("[!.]*")]
     if path.is_dir() or not beside:
@@ -78,14 +86,19 @@ class FileSource:
         path, module = table.local_path, format_of(table)
         if not (files := files_at(path)):
             raise no_source(path)
-        self._readers = [module.read(file, table.options, wanted) for file in files]
+        try:
+            # Spark leaves an empty file for a partition with no rows.
+            self._files = files = [file for file in files if file.stat().st_size] or files[:1]
+            self._readers = module.read(files, table.options, wanted)
+        except OSError as error:
+            raise DataError(f"Cannot read {table}: {error}") from None
         self._partitions = _partitions(path, files)
         try:
             own = [reader.schema for reader in self._readers]
             unified = pa.unify_schemas(own, promote_options="permissive")
         except pa.ArrowException as error:
             raise DataError(f"The columns of {table} do not make one table: {error}") from None
-        more = [each for each in self._partitions.schema if each.name not in unified.names]
+        more = [each for each in self._partitions.schema if unified.get_field_index(each.name) < 0]
         self.schema = pa.schema([*unified, *more])
         self._condition = None
         if where is not None:
@@ -97,12 +110,12 @@ class FileSource:
         shown = self.schema.names if columns is None else columns
         # One column at least, since a batch of none has no length.
         read = self.schema.names if self._condition else shown or self.schema.names[:1]
-        fields = [self.schema.field(name) for name in read]
+        schema = pa.schema(map(self.schema.field, read))
         for index, reader in enumerate(self._readers):
-            own = [name for name in read if name in reader.schema.names]
+            own = [name for name in read if reader.schema.get_field_index(name) >= 0]
             for batch in reader.batches(own or reader.schema.names[:1]):
-                arrays = [self._column(batch, field, index) for field in fields]
-                whole = pa.record_batch(arrays, schema=pa.schema(fields))
+                arrays = [self._column(batch, field, index) for field in schema]
+                whole = pa.record_batch(arrays, schema=schema)
                 if self._condition is not None:
                     whole = whole.filter(self._condition.flags(whole))
                 if len(whole):
@@ -120,10 +133,20 @@ class FileSource:
 
     def _column(self, batch: pa.RecordBatch, field: pa.Field, file: int) -> pa.Array:
         if (position := batch.schema.get_field_index(field.name)) >= 0:
-            return batch.column(position).cast(field.type)
+            return _cast(batch.column(position), field, self._files[file])
         if field.name in self._partitions.column_names:
             return pa.repeat(self._partitions[field.name][file], len(batch)).cast(field.type)
         return pa.nulls(len(batch), field.type)
+
+
+def _cast(column: pa.Array, field: pa.Field, file: Path) -> pa.Array:
+    try:
+        return column if column.type == field.type else column.cast(field.type)
+    except pa.ArrowException as error:
+        raise DataError(
+            f"{file}: {field.name!r} is {column.type} here, and {field.type} in another file of "
+            f"the source. Give both one type. {error}"
+        ) from None
 
 
 def open_source(source: Source | str | os.PathLike[str], wanted: Sequence[str] = ()) -> FileSource:
