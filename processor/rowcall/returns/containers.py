@@ -15,15 +15,7 @@ from rowcall.returns.faults import Unparsable, expected, shown
 from rowcall.returns.replies import bare_value
 from rowcall.returns.scalars import Text, quoted
 from rowcall.returns.shape import FUNCTION, REPLY, SERVER, Shape, Source
-
-
-def strict_object(properties: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": list(properties),
-        "additionalProperties": False,
-    }
+from rowcall.returns.strict import strict_object
 
 
 def _nulls(values: Sequence[Any]) -> Any:
@@ -119,7 +111,7 @@ class Map(Shape):
         raise expected(self.noun, value)
 
     def _key(self, key: Any, source: Source) -> Any:
-        if source != FUNCTION and type(key) is str and self.key.keywords()["type"] != "string":
+        if source != FUNCTION and type(key) is str and not self.key.is_json_string:
             # The keys of a JSON object are text, whatever they stand for.
             key, source = bare_value(key), REPLY
         plain = self.key.fit(key, source)

@@ -11,7 +11,14 @@ from rowcall.returns.scalars import Binary, Boolean, Text
 from rowcall.returns.shape import Shape, check_depth
 from rowcall.returns.times import Date, Timestamp
 
-_TOKEN = re.compile(r"""\w+|`(?:[^`]|``)*`|'(?:[^'\\]|\\.|'')*'|"(?:[^"\\]|\\.|"")*"|\S""", re.S)
+_TOKEN = re.compile(
+    r"""(?P<comment> --[^\n]* | /\*.*?\*/ )
+    | \w+ | `(?:[^`]|``)*` | '(?:[^'\\]|\\.|'')*' | "(?:[^"\\]|\\.|"")*"
+    | (?P<unclosed> ['"`] | /\* ) .*  # takes the rest, so that it is searched only once
+    | \S""",
+    re.DOTALL | re.VERBOSE,
+)
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "%": r"\%", "_": r"\_"}
 _SIMPLE: dict[str, Shape] = {
     name: shape
     for names, shape in {
@@ -43,15 +50,21 @@ def shape_of_ddl(text: str) -> Shape:
     return _Parser(text).whole()
 
 
+def _unescaped(code: str) -> str:
+    return chr(int(code[1:], 16)) if len(code) > 1 else _ESCAPES.get(code, code)
+
+
 class _Parser:
     def __init__(self, text: str) -> None:
+        found = (match for match in _TOKEN.finditer(text) if not match["comment"])
+        self.tokens = [(match["unclosed"] or match[0], match.start()) for match in found]
         # Empty tokens mark the end, as far as the parser looks ahead.
-        self.tokens = [(m[0], m.start()) for m in _TOKEN.finditer(text)] + [("", len(text))] * 2
+        self.tokens += [("", len(text))] * 2
         self.index = 0
 
     def whole(self) -> Shape:
         # A field may be named like a type, as in `date date`; the second token tells.
-        if self.tokens[1][0].lower() in ("", "<", "(", "not", "collate"):
+        if self.tokens[1][0].lower() in ("", "<", "(", "not", "collate", "with", "without"):
             shape = self._qualified(self._type(0))
         else:
             shape = self._fields(0)
@@ -72,9 +85,10 @@ class _Parser:
         self.index += found
         return found
 
-    def _require(self, token: str) -> None:
-        if not self._accept(token):
-            raise self._unexpected(repr(token))
+    def _require(self, *tokens: str) -> None:
+        for token in tokens:
+            if not self._accept(token):
+                raise self._unexpected(repr(token))
 
     def _error(self, problem: str) -> ValueError:
         position = self.tokens[self.index][1] + 1
@@ -117,8 +131,10 @@ class _Parser:
         if len(self._next) < 2 or self._next[0] not in "'\"":
             raise self._unexpected("a comment in quotes")
         token = self._take()
-        escapes = {"n": "\n", "t": "\t", None: token[0]}
-        return re.sub(rf"\\(.)|{token[0] * 2}", lambda m: escapes.get(m[1], m[1]), token[1:-1])
+        escape = rf"\\(u[0-9a-fA-F]{{4}}|.)|{token[0]}({token[0]})"
+        text = re.sub(escape, lambda match: _unescaped(match[1] or match[2]), token[1:-1])
+        # Spark spells a character past U+FFFF as two escapes.
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
     def _number(self) -> int:
         if not re.fullmatch(r"[0-9]{1,10}", self._next):
@@ -132,6 +148,11 @@ class _Parser:
         name = self._take().lower()
         if name == "string" and self._accept("collate") and self._next:
             self._take()  # A collation orders text; it does not change it.
+        if name == "timestamp" and self._accept("with"):
+            self._require("local", "time", "zone")
+        elif name == "timestamp" and self._accept("without"):
+            self._require("time", "zone")
+            name = "timestamp_ntz"
         if name in _SIMPLE:
             return _SIMPLE[name]
         if name in _DECIMALS:

@@ -7,9 +7,10 @@ import pyarrow as pa
 from pyarrow import types
 from pydantic import BaseModel
 
+from rowcall.returns.classes import schema_of_model
 from rowcall.returns.containers import Array, Map, Member, Struct
 from rowcall.returns.ddl import shape_of_ddl
-from rowcall.returns.json_schema import choice_of, schema_of_model, shape_of_schema
+from rowcall.returns.json_schema import choice_of, shape_of_schema
 from rowcall.returns.numbers import Fixed, Float, Integer
 from rowcall.returns.output import Returns
 from rowcall.returns.scalars import Binary, Boolean, Text
@@ -21,13 +22,21 @@ def parse_returns(value: Any) -> Returns:
     """The type stated by a list of labels, a DDL string, a pydantic class or a JSON schema."""
     if isinstance(value, Returns):
         return value
-    value = storable_returns(value)
+    returns = Returns(_shape_of(storable_returns(value)))
+    try:
+        returns.instruction().encode()
+    except UnicodeEncodeError:
+        raise ValueError("`returns` holds half of a Unicode surrogate pair. Remove it.") from None
+    return returns
+
+
+def _shape_of(value: Any) -> Shape:
     if isinstance(value, str):
-        return Returns(shape_of_ddl(value))
+        return shape_of_ddl(value)
     if isinstance(value, list | tuple):
-        return Returns(_shape_of_labels(value))
+        return _shape_of_labels(value)
     if isinstance(value, Mapping):
-        return Returns(shape_of_schema(value))
+        return shape_of_schema(value)
     given = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
     raise ValueError(
         "`returns` takes a list of labels, a DDL string such as 'name string, age int', "

@@ -1,20 +1,14 @@
-"""JSON schemas and pydantic classes as shapes."""
+"""A JSON schema as a shape."""
 
-from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import replace
-from decimal import Decimal
 from typing import Any
 from urllib.parse import unquote
 
-from pydantic import BaseModel, PydanticUserError
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import core_schema
-
 from rowcall.returns.containers import Array, Map, Member, Struct
 from rowcall.returns.faults import Unparsable
-from rowcall.returns.numbers import MAX_DECIMAL_DIGITS, Fixed, Float, Integer
-from rowcall.returns.rules import rules_in
+from rowcall.returns.numbers import Fixed, Float, Integer
+from rowcall.returns.rules import RULE_KEYWORDS, rules_in
 from rowcall.returns.scalars import Binary, Boolean, Choice, Text
 from rowcall.returns.shape import FUNCTION, MAX_TYPE_DEPTH, SERVER, Shape
 from rowcall.returns.times import Date, Timestamp
@@ -29,7 +23,11 @@ _FORMATS: dict[str, Shape] = {
     "binary": Binary(),
     "byte": Binary(),
 }
-_UNCHECKABLE = ("not", "if", "contains", "dependentRequired", "dependentSchemas", "prefixItems")
+_UNCHECKABLE = ("not", "if", "contains", "dependencies", "dependentRequired", "dependentSchemas",
+                "patternProperties", "prefixItems")  # fmt: skip
+_UNCHECKABLE_IN_A_STRUCT = ("minProperties", "maxProperties", "propertyNames")
+_CONSTRAINTS = (*RULE_KEYWORDS, "const", "enum", "items", "properties", "required",
+                "additionalProperties", "$ref", "anyOf", "oneOf", "allOf")  # fmt: skip
 _OF_CHOICES: dict[frozenset[type], Shape] = {
     frozenset({str}): Text(),
     frozenset({bool}): Boolean(),
@@ -37,14 +35,6 @@ _OF_CHOICES: dict[frozenset[type], Shape] = {
     frozenset({float}): Float(64),
     frozenset({int, float}): Float(64),
 }
-
-
-def schema_of_model(model: type[BaseModel]) -> dict[str, Any]:
-    try:
-        return model.model_json_schema(by_alias=False, schema_generator=_ColumnSchema)
-    except PydanticUserError as error:
-        cause = error.message.splitlines()[0]
-        raise ValueError(f"`returns` cannot use the class {model.__name__}: {cause}") from None
 
 
 def shape_of_schema(schema: Mapping[str, Any]) -> Shape:
@@ -63,39 +53,6 @@ def choice_of(options: list[Any]) -> Shape:
         raise ValueError("give at least one choice, and make them all text or all numbers")
     plain = dict.fromkeys(base.fit(value, FUNCTION) for value in values)
     return Choice(base, tuple(plain), nullable=len(values) < len(options))
-
-
-class _ColumnSchema(GenerateJsonSchema):
-    """Keeps what pydantic's own schema drops and a column's type needs."""
-
-    def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
-        precision = schema.get("max_digits", MAX_DECIMAL_DIGITS)
-        scale = schema.get("decimal_places")
-        if scale is None:
-            precision, scale = MAX_DECIMAL_DIGITS, 18
-        result = {"type": "number", "format": "decimal", "precision": precision, "scale": scale}
-        limits: Mapping[str, Any] = schema
-        for name, keyword in self.ValidationsMapping.numeric.items():
-            if name in limits:
-                limit = Decimal(str(limits[name]))
-                result[keyword] = int(limit) if limit == int(limit) else float(limit)
-        return result
-
-    def dict_schema(self, schema: core_schema.DictSchema) -> JsonSchemaValue:
-        result: JsonSchemaValue = {
-            "type": "object",
-            "propertyNames": self.generate_inner(schema["keys_schema"]),
-            "additionalProperties": self.generate_inner(schema["values_schema"]),
-        }
-        self.update_with_validations(result, schema, self.ValidationsMapping.object)
-        return result
-
-    def encode_default(self, dft: Any) -> Any:
-        return b64encode(dft).decode() if isinstance(dft, bytes) else super().encode_default(dft)
-
-    def datetime_schema(self, schema: core_schema.DatetimeSchema) -> JsonSchemaValue:
-        naive = schema.get("tz_constraint") == "naive"
-        return {"type": "string", "format": "date-time-local" if naive else "date-time"}
 
 
 class _Reader:
@@ -117,10 +74,7 @@ class _Reader:
             raise ValueError(f"it is nested more than {MAX_TYPE_DEPTH} levels deep")
         if self.parts > MAX_SCHEMA_PARTS:
             raise ValueError(f"the schema has more than {MAX_SCHEMA_PARTS:,} parts")
-        for keyword in _UNCHECKABLE:
-            if keyword in schema:
-                advice = "Use a list or an object" if keyword == "prefixItems" else "Remove it"
-                raise ValueError(f"the keyword {keyword!r} is not supported. {advice}")
+        _refuse(schema, _UNCHECKABLE)
         shape = self._undescribed(schema, (*trail, id(schema)))
         description = schema.get("description")
         return replace(shape, description=str(description)) if description else shape
@@ -130,17 +84,17 @@ class _Reader:
             target = self._resolve(_typed(schema, "$ref", str))
             if id(target) in trail:
                 return self.shape(target, trail)
-            return self.shape({**target, **_without(schema, "$ref")}, (*trail, id(target)))
+            return self.shape(_merged(target, _without(schema, "$ref")), (*trail, id(target)))
         for keyword in ("anyOf", "oneOf", "allOf"):
             if keyword in schema:
                 return self._union(schema, keyword, trail)
         if "const" in schema:
-            return choice_of([schema["const"]])
+            return _choice_within(schema, [schema["const"]])
         kinds = schema.get("type", "object" if "properties" in schema else [])
         kinds = kinds if isinstance(kinds, list) else [kinds]
         nullable = "null" in kinds or schema.get("nullable") is True
         if "enum" in schema:
-            return choice_of(_typed(schema, "enum", list) + [None] * nullable)
+            return _choice_within(schema, _typed(schema, "enum", list) + [None] * nullable)
         kinds = [kind for kind in kinds if kind != "null"]
         if kinds in (["integer", "number"], ["number", "integer"]):
             kinds = ["number"]
@@ -151,7 +105,7 @@ class _Reader:
             return replace(shape, nullable=nullable)
         rules = rules_in(schema, "number" if kinds[0] == "integer" else kinds[0])
         if isinstance(shape, Binary):
-            rules = tuple(rule for rule in rules if rule.keyword != "pattern")
+            rules = tuple(rule for rule in rules if rule.keyword not in ("pattern", "format"))
         return replace(shape, nullable=nullable, rules=rules)
 
     def _resolve(self, reference: str) -> Mapping[str, Any]:
@@ -171,7 +125,7 @@ class _Reader:
         if keyword == "allOf" and len(parts) > 1:
             raise ValueError("allOf with several schemas is not supported. Merge them")
         present = [part for part in parts if part.get("type") != "null"]
-        shapes = [self.shape({**_without(schema, keyword), **part}, trail) for part in present]
+        shapes = [self.shape(_merged(_without(schema, keyword), part), trail) for part in present]
         nullable = len(present) < len(parts) or any(shape.nullable for shape in shapes)
         choices = [shape for shape in shapes if isinstance(shape, Choice)]
         if len(shapes) == 1:
@@ -189,7 +143,7 @@ class _Reader:
         if kind == "string":
             if schema.get("contentEncoding") == "base64":
                 return Binary()
-            return _FORMATS.get(spelling) or Text(spelling)
+            return _FORMATS.get(spelling) or Text()
         if kind == "integer":
             return Integer(32 if spelling == "int32" else 64)
         if kind == "number" and spelling == "decimal" and "precision" in schema:
@@ -215,6 +169,9 @@ class _Reader:
 
     def _object(self, schema: Mapping[str, Any], trail: tuple[int, ...]) -> Shape:
         properties = _typed(schema, "properties", dict)
+        required = set(map(str, _typed(schema, "required", list)))
+        if unknown := sorted(required - properties.keys()):
+            raise ValueError(f"{unknown[0]!r} is required, but is not among the properties")
         if not properties:
             values = schema.get("additionalProperties")
             if not isinstance(values, Mapping):
@@ -223,9 +180,7 @@ class _Reader:
             # A map refuses null keys itself.
             key = replace(self._child("keys", names, trail), nullable=True)
             return Map(key, self._child("values", values, trail))
-        required = set(map(str, _typed(schema, "required", list)))
-        if unknown := sorted(required - properties.keys()):
-            raise ValueError(f"{unknown[0]!r} is required, but is not among the properties")
+        _refuse(schema, _UNCHECKABLE_IN_A_STRUCT)
         members = []
         for name, part in properties.items():
             if not isinstance(name, str):
@@ -235,6 +190,31 @@ class _Reader:
                 Member(name, shape) if name in required else _optional(name, shape, part)
             )
         return Struct(tuple(members))
+
+
+def _refuse(schema: Mapping[str, Any], keywords: tuple[str, ...]) -> None:
+    for keyword in keywords:
+        if keyword in schema:
+            advice = "Use a list or an object" if keyword == "prefixItems" else "Remove it"
+            raise ValueError(f"the keyword {keyword!r} is not supported here. {advice}")
+
+
+def _merged(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
+    """Two schemas that both hold, as one. The second's description wins."""
+    for keyword in _CONSTRAINTS:
+        if keyword in first and keyword in second and first[keyword] != second[keyword]:
+            raise ValueError(f"{keyword} is given twice, with different values. Keep one")
+    return {**first, **second}
+
+
+def _choice_within(schema: Mapping[str, Any], options: list[Any]) -> Shape:
+    """The options that the schema's other keywords allow."""
+    rules = {str: rules_in(schema, "string")} | dict.fromkeys(
+        (int, float), rules_in(schema, "number")
+    )
+    return choice_of(
+        [each for each in options if all(rule.allows(each) for rule in rules.get(type(each), ()))]
+    )
 
 
 def _optional(name: str, shape: Shape, schema: Mapping[str, Any]) -> Member:

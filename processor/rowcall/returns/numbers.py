@@ -11,13 +11,19 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowcall.returns.faults import expected
+from rowcall.returns.faults import Unparsable, expected
 from rowcall.returns.shape import FUNCTION, REPLY, SERVER, Shape, Source
 
 MAX_DECIMAL_DIGITS = 38
 _EXACT_IN_A_DOUBLE = 2**53
 _FLOAT32 = struct.Struct("<f")
 _NUMERAL = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]{1,4})?")
+
+
+def _check_point(number: Decimal) -> None:
+    """Where no third decimal place was asked for, 12.000 may be twelve thousand, as in German."""
+    if number.as_tuple().exponent == -3 and 0 <= number.adjusted() < 3:
+        raise Unparsable(f"the point in {number} may be a thousands separator")
 
 
 @dataclass(frozen=True)
@@ -32,8 +38,11 @@ class Integer(Shape):
         return pa.type_for_alias(f"int{self.bits}")
 
     def convert(self, value: Any, source: Source) -> int:
-        if type(value) is not int and (source == FUNCTION or type(value) not in (float, Decimal)):
-            raise expected(self.noun, value)
+        if type(value) is not int:
+            if source == FUNCTION or type(value) not in (float, Decimal):
+                raise expected(self.noun, value)
+            if source == REPLY:
+                _check_point(value)
         bound = 1 << self.bits - 1
         # The range comes first: int() of 1e999999999 would not finish.
         if not -bound <= value < bound:
@@ -123,10 +132,13 @@ class Fixed(Shape):
             number = Decimal(value)
         else:
             raise expected("a Decimal or an int" if source == FUNCTION else self.noun, value)
+        if source == REPLY and self.scale < 3:
+            _check_point(number)
         exact = Context(prec=self.precision, traps=[Inexact, InvalidOperation])
         try:
             if number.is_finite():
-                return format(exact.quantize(number, Decimal((0, (1,), -self.scale))), "f")
+                scaled = exact.quantize(number, Decimal((0, (1,), -self.scale)))
+                return format(exact.plus(scaled), "f")  # `plus` makes -0 into 0
         except ArithmeticError:
             pass
         raise expected(f"{self.noun} with {self._room()}", value)

@@ -1,28 +1,28 @@
 """What the engine needs of the output's type."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
-from rowcall.returns import replies
-from rowcall.returns.containers import Array, Map, Struct, strict_object
+from rowcall.returns import prose, replies
+from rowcall.returns.containers import Array, Map, Struct
 from rowcall.returns.faults import Unparsable, expected
-from rowcall.returns.scalars import Choice, Text, quoted, undecorated
+from rowcall.returns.scalars import Binary, Choice, Text, quoted
 from rowcall.returns.shape import FUNCTION, REPLY, SERVER, Shape
+from rowcall.returns.strict import strict_object, within_strict_limits
 
+MAX_REPLY_CHARACTERS = 4_000_000
+_MAX_REMEMBERED = 10_000
+
+# A strict schema must be an object, so any other type is asked for under this key.
 _WRAPPER = "value"
-_FOOTNOTE = re.compile(r"\[\d{1,3}\]")
-
-# OpenAI's limits on a strict schema.
-_MAX_PROPERTIES = 5_000
-_MAX_LEVELS = 10
-_MAX_ENUM_VALUES = 1_000
-_MAX_CHARACTERS = 120_000
-_LARGE_ENUM, _MAX_LARGE_ENUM_CHARACTERS = 250, 15_000
+_WRAPPED = re.compile(rf'\{{\s*"{_WRAPPER}"')
+# The blanks of `Shape.sketch` that would pass for text.
+_BLANK = re.compile(r'"<(?:text|key)(?:>"|; )')
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Returns:
             schema = replace(self.shape, nullable=False).schema()
         else:
             schema = strict_object({_WRAPPER: self.shape.schema()})
-        return schema if _within_strict_limits(schema) else None
+        return schema if within_strict_limits(schema) else None
 
     def instruction(self) -> str:
         """A sentence that asks for the format; empty for text."""
@@ -64,24 +64,18 @@ class Returns:
             notes = f" ({self.shape.notes()})" if self.shape.notes() else ""
             # Of four wordings tried on SmolLM2-360M, this one got the most labels right.
             return f"Reply with only the label{notes}, {_either(self.labels)}, and nothing else."
-        if isinstance(self.shape, Array | Map | Struct):
+        if self._json_start:
             return f"Answer with only JSON in this form: {self.shape.sketch()}"
         return f"Answer with only {self.shape.sketch()[1:-1]}."
 
     def read(self, text: str) -> Any:
         """The plain value in a language model's reply, or Unparsable."""
-        if text in self._exact_labels:
-            return text
-        if self.is_text:
-            return self.shape.convert(text, REPLY)
-        if len(text) > replies.MAX_REPLY_CHARACTERS:
-            raise Unparsable(f"the reply is over {replies.MAX_REPLY_CHARACTERS:,} characters long")
-        if text.startswith(("{", "[")) and replies.is_shallow(text):
-            try:
-                return self._from_reply(replies.decode(text))
-            except Unparsable:
-                pass  # The search finds the same fault, or the answer that follows.
-        return self._search(replies.after_reasoning(text))
+        if text in self._remembered:
+            return self._remembered[text]
+        value = self._read(text)
+        if not self._json_start and len(text) < 100 and len(self._remembered) < _MAX_REMEMBERED:
+            self._remembered[text] = value
+        return value
 
     def check(self, value: Any) -> Any:
         """The plain form of a Python function's result, or Unparsable."""
@@ -109,12 +103,34 @@ class Returns:
         return replace(self.shape, nullable=True)
 
     @cached_property
-    def _exact_labels(self) -> frozenset[str]:
-        return frozenset(self.labels or ())
+    def _remembered(self) -> dict[str, Any]:
+        """Values by their reply. A model gives the same few short replies over and over."""
+        return {label: label for label in self.labels or ()}
+
+    @cached_property
+    def _json_start(self) -> re.Pattern[str] | None:
+        """How the answer begins, for the types that are asked for as JSON."""
+        if isinstance(self.shape, Array):
+            return replies.ARRAY_START
+        return replies.OBJECT_START if isinstance(self.shape, Map | Struct) else None
 
     @cached_property
     def _may_be_wrapped(self) -> bool:
         return not (isinstance(self.shape, Struct) and _WRAPPER in self.shape.names)
+
+    def _read(self, text: str) -> Any:
+        if self.is_text:
+            return self.shape.convert(text, REPLY)
+        if len(text) > MAX_REPLY_CHARACTERS:
+            raise Unparsable(f"the reply is over {MAX_REPLY_CHARACTERS:,} characters long")
+        if text.startswith(("{", "[")) and '"<' not in text:
+            try:
+                return self._from_reply(replies.decode(text))
+            except Unparsable:
+                pass  # The search finds the same fault, or the answer among other text.
+        if not (text := prose.after_reasoning(text)):
+            raise Unparsable("the reply is empty")
+        return self._search(text)
 
     def _from_reply(self, value: Any) -> Any:
         if type(value) is dict and len(value) == 1 and _WRAPPER in value and self._may_be_wrapped:
@@ -127,33 +143,31 @@ class Returns:
         return self._nullable.fit(value, REPLY)
 
     def _search(self, text: str) -> Any:
-        if not text:
-            raise Unparsable("the reply is empty")
         # Before any JSON, because a label may hold brackets or be the word null.
         if isinstance(self.shape, Choice) and (label := self.shape.label_in(text)):
             return label
-        if isinstance(self.shape, Text) and f'"{_WRAPPER}"' not in text:
-            return self._from_reply(_unquoted(replies.unfenced(text)))
-        candidates = [
-            value
-            for spelling, value in replies.bracketed_values(text).items()
-            if isinstance(self.shape, Array) or not _FOOTNOTE.fullmatch(spelling)
-        ]
-        if not candidates:
-            return self._from_bare(replies.unfenced(text))
-        first, *others = map(self._from_reply, candidates)
-        if any(other != first for other in others):
-            raise Unparsable("the reply holds more than one JSON value")
-        return first
+        if self._json_start and (start := self._json_start.search(text)):
+            if '"<' in text and _BLANK.search(text):
+                raise Unparsable("the reply repeats the form, with its blanks not filled in")
+            return self._from_reply(replies.only_value(text, start))
+        answer = prose.after_lead_in(text)
+        fenced = prose.in_fence(answer)
+        if _WRAPPED.search(text):
+            return self._from_reply(replies.decode(fenced or answer))
+        if isinstance(self.shape, Text):
+            return self._from_reply(_unquoted(fenced or text))
+        return self._from_bare(fenced or answer)
 
     def _from_bare(self, text: str) -> Any:
         if isinstance(self.shape, Choice) and (label := self.shape.label_in(text)):
             return label
         value = replies.bare_value(text)
-        if value is not None and isinstance(self.shape, Array | Map | Struct):
+        if value is not None and self._json_start:
             raise expected(f"{self.shape.noun} in JSON", text)
-        if value is not None and self.shape.keywords()["type"] == "string":
-            value = undecorated(text)  # Base64 may look like a number.
+        if value is not None and self.shape.is_json_string:
+            value = prose.undecorated(text)  # Base64 may look like a number.
+            if isinstance(self.shape, Binary) and value.isalpha() and value[1:].islower():
+                raise expected(self.shape.noun, value)  # "None" is valid base64.
         return self._from_reply(value)
 
 
@@ -170,28 +184,3 @@ def _unquoted(text: str) -> Any:
         except Unparsable:
             pass
     return text
-
-
-def _parts(schema: dict[str, Any], level: int) -> Iterator[tuple[dict[str, Any], int]]:
-    """Every schema within `schema`, with the number of objects and arrays open at it."""
-    level += schema.get("type") in ("object", "array")
-    yield schema, level
-    items = [schema["items"]] if "items" in schema else []
-    for part in (*items, *schema.get("anyOf", ()), *schema.get("properties", {}).values()):
-        yield from _parts(part, level)
-
-
-def _within_strict_limits(schema: dict[str, Any]) -> bool:
-    parts = list(_parts(schema, 0))
-    names = [name for part, _ in parts for name in part.get("properties", ())]
-    enums = [list(map(str, part["enum"])) for part, _ in parts if "enum" in part]
-    return (
-        max(level for _, level in parts) <= _MAX_LEVELS
-        and len(names) <= _MAX_PROPERTIES
-        and sum(map(len, enums)) <= _MAX_ENUM_VALUES
-        and sum(len("".join(texts)) for texts in (names, *enums)) <= _MAX_CHARACTERS
-        and all(
-            len(enum) <= _LARGE_ENUM or len("".join(enum)) <= _MAX_LARGE_ENUM_CHARACTERS
-            for enum in enums
-        )
-    )

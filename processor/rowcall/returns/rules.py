@@ -1,7 +1,8 @@
-"""JSON Schema's bounds, lengths and patterns."""
+"""JSON Schema's bounds, lengths, patterns and formats."""
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
@@ -10,8 +11,6 @@ from typing import Any
 
 import msgspec
 from pydantic_core import SchemaError, SchemaValidator, core_schema
-
-from rowcall.returns.faults import Unparsable
 
 _Test = Callable[[Any, Any], bool]
 
@@ -51,6 +50,19 @@ def _matcher(pattern: str) -> SchemaValidator:
     return SchemaValidator(core_schema.str_schema(pattern=pattern))
 
 
+_FORMATS = {
+    "duration": SchemaValidator(core_schema.timedelta_schema()),
+    "email": _matcher(r"^[^@\s]+@[^@\s]+$"),
+    "time": SchemaValidator(core_schema.time_schema()),
+    "uri": SchemaValidator(core_schema.url_schema()),
+    "uuid": SchemaValidator(core_schema.uuid_schema()),
+}
+
+
+def _has_format(text: str, name: str) -> bool:
+    return name not in _FORMATS or _FORMATS[name].isinstance_python(text)
+
+
 # Keyword: the JSON type that it applies to, its wording and its test.
 _KEYWORDS: dict[str, tuple[str, str, _Test]] = {
     "minimum": ("number", "at least {}", _bound(operator.ge)),
@@ -61,12 +73,14 @@ _KEYWORDS: dict[str, tuple[str, str, _Test]] = {
     "minLength": ("string", "at least {} characters long", _long_enough),
     "maxLength": ("string", "at most {} characters long", _short_enough),
     "pattern": ("string", "text that matches {}", lambda v, p: _matcher(p).isinstance_python(v)),
+    "format": ("string", "in the format {}", _has_format),
     "minItems": ("array", "at least {} items long", _long_enough),
     "maxItems": ("array", "at most {} items long", _short_enough),
     "uniqueItems": ("array", "free of repeats", _unique),
     "minProperties": ("object", "at least {} entries long", _long_enough),
     "maxProperties": ("object", "at most {} entries long", _short_enough),
 }
+RULE_KEYWORDS = tuple(_KEYWORDS)
 
 
 @dataclass(frozen=True)
@@ -74,9 +88,8 @@ class Rule:
     keyword: str
     limit: Any
 
-    def check(self, value: Any) -> None:
-        if not _KEYWORDS[self.keyword][2](value, self.limit):
-            raise Unparsable(f"the value must be {self}")
+    def allows(self, value: Any) -> bool:
+        return _KEYWORDS[self.keyword][2](value, self.limit)
 
     def __str__(self) -> str:
         return _KEYWORDS[self.keyword][1].format(self.limit)
@@ -103,8 +116,10 @@ def _unmet_need(keyword: str, limit: Any) -> str | None:
         except (SchemaError, TypeError):
             return "a regular expression with no look-around or back-reference"
         return None
+    if keyword == "format":
+        return None if isinstance(limit, str) else "text"
     if keyword == "uniqueItems":
         return None if limit is True else "true or false"
-    if type(limit) not in (int, float) or not -math.inf < limit < math.inf:
+    if type(limit) not in (int, float) or not abs(limit) <= sys.float_info.max:
         return "a number"
     return "more than 0" if keyword == "multipleOf" and limit <= 0 else None

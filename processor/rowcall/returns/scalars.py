@@ -13,16 +13,10 @@ import pyarrow as pa
 from pydantic_core import to_jsonable_python
 
 from rowcall.returns.faults import Unparsable, expected, shown
+from rowcall.returns.prose import layers
 from rowcall.returns.shape import FUNCTION, REPLY, Shape, Source
 
-_DECORATION = " \t\r\n\"'`*_“”„«»「」\u2018\u2019"
-_FULL_STOPS = ".!。।"
 _LISTED_CHOICES = 20
-
-
-def undecorated(text: str) -> str:
-    """A short answer without the quotes, emphasis and full stop round it."""
-    return text.strip().lstrip(_DECORATION).rstrip(_DECORATION + _FULL_STOPS)
 
 
 def quoted(value: Any) -> str:
@@ -31,9 +25,6 @@ def quoted(value: Any) -> str:
 
 @dataclass(frozen=True)
 class Text(Shape):
-    # A JSON Schema format with no column type of its own, such as uuid or email.
-    format: str = ""
-
     noun = "text"
     bulk_types = frozenset({str})
 
@@ -55,7 +46,8 @@ class Text(Shape):
     def _as_text(self, value: Any) -> str:
         if isinstance(value, str):
             return "".join(value)
-        if self.format and not isinstance(value, bytes | bytearray | Sequence | dict):
+        has_format = any(rule.keyword == "format" for rule in self.rules)
+        if has_format and not isinstance(value, bytes | bytearray | Sequence | dict):
             # A pydantic instance holds such a field as a UUID, a URL, a time and so on.
             text = to_jsonable_python(value, fallback=lambda _: None)
             if isinstance(text, str):
@@ -64,9 +56,6 @@ class Text(Shape):
 
     def keywords(self) -> dict[str, Any]:
         return {"type": "string"}
-
-    def notes(self) -> str:
-        return "; ".join(filter(None, [super().notes(), self.format and f"format: {self.format}"]))
 
 
 @dataclass(frozen=True)
@@ -102,7 +91,7 @@ class Binary(Shape):
             raise expected("bytes", value)
         try:
             if isinstance(value, str):
-                return b64decode("".join(value.split()), validate=True)
+                return b64decode("".join(value.splitlines()), validate=True)
         except ValueError:
             pass
         raise expected(self.noun, value)
@@ -138,14 +127,14 @@ class Choice(Shape):
         """Labels by their folded form, less those that it cannot tell apart."""
         labels = [option for option in self.options if isinstance(option, str)]
         counts = Counter(map(_folded, labels))
-        return {key: label for label in labels if (key := _folded(label)) and counts[key] == 1}
+        return {key: label for label in labels if counts[key := _folded(label)] == 1}
 
     def label_in(self, text: str) -> str | None:
         """The label that the whole of `text` spells, if any."""
-        for spelling in (text, text.strip(), undecorated(text)):
-            if spelling in self.exact:
-                return spelling
-        return self._loose.get(_folded(text))
+        for spelling in layers(text):
+            if label := spelling if spelling in self.exact else self._loose.get(_folded(spelling)):
+                return label
+        return None
 
     def convert(self, value: Any, source: Source) -> Any:
         if source == REPLY and type(value) is str:
@@ -172,5 +161,4 @@ class Choice(Shape):
 
 def _folded(text: str) -> str:
     # Normalising a long run of combining marks takes quadratic time, and no label is that long.
-    text = undecorated(text)
-    return (normalize("NFC", text) if len(text) < 1000 else text).casefold()
+    return (normalize("NFC", text) if len(text) < 1000 else text).casefold().removesuffix(".")

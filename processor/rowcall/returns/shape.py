@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
+from functools import cached_property
 from types import NoneType
 from typing import Any, ClassVar, Final, Literal
 
@@ -13,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel, RootModel
 
-from rowcall.returns.faults import expected
+from rowcall.returns.faults import Unparsable, expected
 from rowcall.returns.rules import Rule
 
 MAX_TYPE_DEPTH = 32
@@ -54,6 +55,10 @@ class Shape(ABC):
     def keywords(self) -> dict[str, Any]:
         """The strict JSON schema of a value that is not null."""
 
+    @cached_property
+    def is_json_string(self) -> bool:
+        return bool(self.keywords()["type"] == "string")
+
     def fit(self, value: Any, source: Source) -> Any:
         """The plain form of any value, or Unparsable."""
         if source != REPLY:
@@ -68,7 +73,8 @@ class Shape(ABC):
                 raise expected(self.noun, None)
             return None
         for rule in self.rules:
-            rule.check(value)
+            if not rule.allows(value):
+                raise Unparsable(f"the value must be {rule}")
         return value
 
     def column(self, values: Sequence[Any]) -> pa.Array:

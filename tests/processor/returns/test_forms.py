@@ -2,12 +2,12 @@ import pickle
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from uuid import UUID
 
 import pyarrow as pa
 import pytest
-from pydantic import BaseModel, Field, NaiveDatetime, create_model
+from pydantic import AfterValidator, BaseModel, Field, HttpUrl, NaiveDatetime, create_model
 
 from rowcall.returns import Unparsable, parse_returns, returns_of
 
@@ -53,7 +53,10 @@ def test_a_pydantic_class_gives_its_columns_and_takes_its_instances():
 
 
 def test_a_key_that_is_left_out_takes_its_default():
-    returns = parse_returns(create_model("M", a=(int, 3), b=(list[str], []), c=(bytes, b"abcd")))
+    made = Field(default_factory=list)
+    returns = parse_returns(
+        create_model("M", a=(int, 3), b=(list[HttpUrl], made), c=(bytes, b"abcd"))
+    )
     assert returns.read("{}") == {"a": 3, "b": [], "c": b"abcd"}
     with pytest.raises(Unparsable, match="'A' is not expected"):
         returns.read('{"A": 1}')
@@ -138,8 +141,17 @@ def doubling(levels):
         ({"$ref": "other.json"}, "names nothing"),
         ({"type": "string", "pattern": "(?=a)"}, "look-around"),
         ({"type": "integer", "minimum": "1"}, "must be a number"),
+        ({"type": "number", "multipleOf": 10**400}, "must be a number"),
+        ({"type": "string", "pattern": "\ud800"}, "surrogate"),
+        ({"minimum": 5, "anyOf": [{"type": "integer", "minimum": 1}]}, "minimum is given twice"),
+        ({"properties": {"a": {"type": "string"}}, "minProperties": 1}, "not supported"),
+        ({"type": "object", "required": ["a"], "additionalProperties": {}}, "'a' is required"),
+        (create_model("M", a=(Annotated[int, AfterValidator(abs)], ...)), "validator abs"),
+        (create_model("M", a=(date, Field(ge=date(2024, 1, 1)))), "bound on a date"),
+        ("a int comment " + "'\\" * 100_000, "a comment in quotes"),
         (doubling(25), "20,000 parts"),
     ],
+    ids=lambda value: str(value)[:30],
 )
 def test_what_cannot_be_a_column_is_refused(form, message):
     with pytest.raises(ValueError, match=message):

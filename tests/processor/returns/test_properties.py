@@ -73,6 +73,7 @@ def test_any_ddl_gives_a_type_or_a_value_error(tokens):
     [
         "date date, `a``b c` BIGINT NOT NULL COMMENT 'it\\'s, <odd>', 1st: real",
         "struct<a:array<map<short,dec>>, b numeric(5), c:timestamp_ltz>",
+        "a int, -- it's, b\n c timestamp /* > */",
         "a byte, b binary, c timestamp_ntz, d decimal(38,38), e string collate UTF8_LCASE",
     ],
 )
@@ -82,6 +83,11 @@ def test_ddl_means_what_it_means_to_spark(spark, ddl):
     ours = from_arrow_type(parse_returns(ddl).arrow_type, prefer_timestamp_ntz=True)
     theirs = spark.createDataFrame([], ddl.removesuffix(" collate UTF8_LCASE")).schema
     assert ours.simpleString() == theirs.simpleString()
+
+
+def test_spark_4_spellings_and_escapes():
+    ddl = r"a timestamp without time zone, b timestamp with local time zone comment '\u00e9''s'"
+    assert parse_returns(ddl) == parse_returns('a timestamp_ntz, b timestamp comment "é\'s"')
 
 
 def test_the_instant_at_a_clock_change_is_kept():

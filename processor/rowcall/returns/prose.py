@@ -1,0 +1,94 @@
+"""The words that a language model may put round its answer. Any others could change its meaning."""
+
+import re
+from collections.abc import Iterator
+
+from rowcall.returns.faults import Unparsable
+
+_PAIRS = dict(zip("\"'`*_“„«「\u2018", "\"'`*_”“»」\u2019", strict=True))
+_FULL_STOPS = tuple(".!。।")
+_MAX_LAYERS = 10
+
+_THOUGHT = "(?:think|thinking|thought|reasoning)"
+_START_OF_THOUGHT = re.compile(rf"<{_THOUGHT}>|\[THINK\]")
+_END_OF_THOUGHT = re.compile(rf"</{_THOUGHT}>|\[/THINK\]")
+_THOUGHT_TAG = re.compile(f"{_START_OF_THOUGHT.pattern}|{_END_OF_THOUGHT.pattern}")
+# Some chat templates write the opening tag themselves. No JSON string holds a line break, so a
+# closing tag beside one is not part of an answer.
+_LONE_END_OF_THOUGHT = re.compile(r"(?:^|\n)</think>|</think>\r?\n")
+
+# A list of what is harmless, because "Opposite: positive" and "Confidence: 5" look just the same.
+_LEAD_IN = re.compile(
+    r"""(?:(?:sure|certainly|of\ course)[,.!]\s+)?
+    (?P<bold>\*\*)?
+    (?: here (?:\ it\ is | \ you\ (?:are|go) | (?:'s|\ is)\ (?:the|my|your)\ (?:answer|result))?
+      | (?:the\ )? (?:final\ |correct\ )?
+        (?:answer|category|class|classification|date|intent|label|number|output|rating|result
+          |score|sentiment|topic|value|verdict)
+        (?:\ (?:of|in|for)\ th(?:e|is)\ \w+)? (?P<verb>\ is\b)? )
+    (?(bold) (?::\*\*|\*\*:) | (?(verb) :? | :))""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_FENCE_LANGUAGE = re.compile(r"\A(?:(?i:json)\b|[a-z][\w+#-]*\r?\n(?=.))")
+_AN_EXAMPLE = re.compile(r"example|e\.g\.|for instance|template|hypothetical|^(?:format|schema):")
+_END_OF_LINE = re.compile(r"[ \t\r*`.]*(?:\n|\Z)")
+
+
+def layers(text: str) -> Iterator[str]:
+    """`text`, and what is left each time a full stop or a pair of quotes or stars comes off it.
+
+    A mark with no partner stays, as in the grade A* and the height 5'. So does an ellipsis.
+    """
+    for _ in range(_MAX_LAYERS):
+        yield (text := text.strip())
+        if text.endswith(_FULL_STOPS) and not text.endswith(".."):
+            text = text[:-1]
+        elif len(text) > 2 and _PAIRS.get(text[0]) == text[-1]:
+            text = text[1:-1]
+        else:
+            return
+
+
+def undecorated(text: str) -> str:
+    *_, innermost = layers(text)
+    return innermost
+
+
+def after_reasoning(text: str) -> str:
+    text = text.strip()
+    if _START_OF_THOUGHT.match(text):
+        if not (end := _END_OF_THOUGHT.search(text)):
+            raise Unparsable("the reply ends inside its reasoning, with no answer")
+    elif "</think>" not in text or not (end := _LONE_END_OF_THOUGHT.search(text)):
+        return text
+    return text[end.end() :].lstrip()
+
+
+def after_lead_in(text: str) -> str:
+    """`text` without an opening such as "Label:" or "The answer is"."""
+    for layer in layers(text):
+        if lead_in := _LEAD_IN.match(layer):
+            return layer[lead_in.end() :].lstrip()
+    return text
+
+
+def in_fence(text: str) -> str | None:
+    """The content of the code fence that is the whole of `text`."""
+    match text.split("```", 3):
+        case ["", content, ""]:
+            return _FENCE_LANGUAGE.sub("", content).strip()
+    return None
+
+
+def check_stands_apart(before: str, json_text: str, after: str) -> None:
+    """JSON within a sentence, an example or a thought is not the answer."""
+    if _THOUGHT_TAG.search(before) or _THOUGHT_TAG.search(after):
+        raise Unparsable("the answer cannot be told from the reasoning")
+    words = before.rstrip().removesuffix("```json").removesuffix("```JSON").rstrip(" \t\r\n*`")
+    if _AN_EXAMPLE.search(words.rpartition("\n")[2].lower()):
+        raise Unparsable("the JSON is given as an example")
+    # Square brackets after a full stop are a footnote.
+    openers = (":", "\uff1a", " is", *_FULL_STOPS * json_text.startswith("{"))
+    opens = not words or words.endswith(openers) or "\n" in before[len(words) :]
+    if not (opens and _END_OF_LINE.match(after)):
+        raise Unparsable("the JSON is in the middle of other text")
