@@ -94,9 +94,7 @@ def _parts(value: Any) -> list[Any]:
         return [value.fget if isinstance(value, property) else value.__func__]
     parts: list[Any] = [f"{value.__module__}:{value.__qualname__}"]
     if isinstance(value, type):
-        module = sys.modules.get(value.__module__)
-        is_built_in = value.__module__ in sys.builtin_module_names
-        if not (is_built_in or str(getattr(module, "__file__", "")).startswith(_LIBRARIES)):
+        if _is_users(value.__module__):
             own = {name: getattr(each, "__func__", each) for name, each in vars(value).items()}
             plain = (FunctionType, property, str, int, float, tuple, list, dict)
             parts += [value.__bases__, [each for each in own.items() if isinstance(each[1], plain)]]
@@ -105,9 +103,25 @@ def _parts(value: Any) -> list[Any]:
         with suppress(ValueError):  # not assigned yet
             parts.append(cell.cell_contents)
     if not value.__code__.co_filename.startswith(_LIBRARIES):
-        seen = [value.__globals__.get(name) for name in _names(value.__code__)]
+        seen = _named_in(value.__globals__, list(_names(value.__code__)))
         parts += [repr(_code(value.__code__)), value.__defaults__, value.__kwdefaults__, seen]
     return parts
+
+
+def _is_users(module: str) -> bool:
+    file = str(getattr(sys.modules.get(module), "__file__", ""))
+    return not (module in sys.builtin_module_names or file.startswith(_LIBRARIES))
+
+
+def _named_in(scope: dict[str, Any], names: list[str]) -> list[Any]:
+    """Follows `helpers.clean` into the user's own modules, which notebooks reload."""
+    seen = [scope.get(name) for name in names]
+    entered = set()
+    for value in seen:  # it grows as modules are entered
+        if isinstance(value, ModuleType) and value not in entered and _is_users(value.__name__):
+            entered.add(value)
+            seen += map(vars(value).get, names)
+    return seen
 
 
 def _code(constant: Any) -> Any:
