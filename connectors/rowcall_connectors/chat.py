@@ -49,6 +49,13 @@ def as_one_text(messages: list[Message]) -> str:
     return "\n\n".join(message["content"] for message in messages)
 
 
+def word_count(messages: list[Message]) -> int:
+    """A lower bound on the conversation's tokens."""
+    contents = (message["content"] for message in messages)
+    texts = (each if isinstance(each, str) else each[-1]["text"] for each in contents)
+    return sum(len(text.split()) for text in texts)
+
+
 class ChatTarget(Protocol):
     """Something that was found to serve a language model."""
 

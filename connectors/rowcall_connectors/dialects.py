@@ -1,5 +1,6 @@
 """How each family of LLM server spells the generation parameters, and which ones it lacks."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -24,8 +25,14 @@ class Dialect:
     finish: Callable[[Fields], Fields] = dict
     """What a change of name cannot express."""
     max_temperature: float = float("inf")
+    temperature_gain: float = 1
+    """What a gateway multiplies the temperature by on its way."""
     images: Literal["yes", "inline", "no"] = "yes"
-    """`inline`: it takes an image's bytes, but puts a note in the prompt in place of a URL."""
+    """`inline`: it takes an image's bytes, but not a URL."""
+    extras: frozenset[str] | None = None
+    """The only fields of `params.extra` that arrive, if the others are dropped."""
+    is_guess: bool = False
+    """Whether nothing said which server this is."""
 
     def renaming(self, **names: str) -> "Dialect":
         return replace(self, names={**self.names, **names})
@@ -44,34 +51,39 @@ class Dialect:
             raise ConfigError(
                 f"params: {self.server} takes a temperature of at most {self.max_temperature:g}."
             )
+        if "temperature" in wanted:
+            wanted["temperature"] /= self.temperature_gain
         fields = self.finish({self.names[name]: value for name, value in wanted.items()})
         if clashes := [name for name in params.extra if name in fields or name in _RESERVED]:
             raise ConfigError(f"params.extra: rowcall sets {', '.join(clashes)} itself.")
+        if self.extras is not None and (dropped := sorted(params.extra.keys() - self.extras)):
+            raise ConfigError(f"params.extra: {self.server} drops {', '.join(dropped)}.")
         return fields | params.extra
 
 
-def _same(*names: str) -> dict[str, str]:
+def same(*names: str) -> dict[str, str]:
     return {name: name for name in names}
 
 
+def _both_penalties(fields: Fields) -> Fields:
+    """vLLM reads one spelling and llama.cpp the other, and each ignores the one it lacks."""
+    if "repetition_penalty" in fields:
+        fields["repeat_penalty"] = fields["repetition_penalty"]
+    return fields
+
+
 def _vllm_beams(fields: Fields) -> Fields:
-    return fields | {"use_beam_search": True} if "n" in fields else fields
+    if "n" not in fields:
+        return fields
+    if dropped := [name for name in ("repetition_penalty", "top_p", "seed") if name in fields]:
+        raise ConfigError(f"params: vLLM's beam search drops {' and '.join(dropped)}. Remove it.")
+    return fields | {"use_beam_search": True}
 
 
 def _tgi_penalty(fields: Fields) -> Fields:
     """TGI uses presence_penalty + 2 as its repetition penalty."""
     if "presence_penalty" in fields:
         fields["presence_penalty"] = round(fields["presence_penalty"] - 2, 12)
-    return fields
-
-
-def _tgi_route_temperature(fields: Fields) -> Fields:
-    """The gateway multiplies the temperature by 50, and TGI samples whenever there is one."""
-    if fields.get("temperature") == 0:
-        del fields["temperature"]
-        fields["do_sample"] = False
-    elif "temperature" in fields:
-        fields["temperature"] /= 50
     return fields
 
 
@@ -87,48 +99,49 @@ def _transformers_config(fields: Fields) -> Fields:
     )
 
 
-_BASIC = _same("temperature", "top_p", "stop") | {"max_new_tokens": "max_tokens"}
-_USUAL = _BASIC | _same("seed")
-_PENALTY = _same("repetition_penalty")
+BASIC = same("temperature", "top_p", "stop") | {"max_new_tokens": "max_tokens"}
+USUAL = BASIC | same("seed")
+PENALISING = USUAL | same("repetition_penalty")
 
 # `max_tokens` is the safe first try: a server that wants the newer name says so, whereas one
 # that does not know the newer name ignores it and sets no limit.
-COMPATIBLE = Dialect("an OpenAI-compatible route", _USUAL | _PENALTY, "unknown")
+COMPATIBLE = Dialect(
+    "an OpenAI-compatible route", PENALISING, "unknown", _both_penalties, is_guess=True
+)
 OPENAI = Dialect(
-    "OpenAI", _USUAL | {"max_new_tokens": "max_completion_tokens"}, "yes", max_temperature=2
+    "OpenAI", USUAL | {"max_new_tokens": "max_completion_tokens"}, "yes", max_temperature=2
 )
-AZURE = Dialect("Azure OpenAI", _USUAL, "yes", max_temperature=2)
-VLLM = Dialect("vLLM", _USUAL | _PENALTY | {"num_beams": "n"}, "blindly", _vllm_beams)
-LLAMA_CPP = Dialect("llama.cpp", _USUAL | {"repetition_penalty": "repeat_penalty"}, "blindly")
-OLLAMA = Dialect("Ollama's OpenAI route", _USUAL, "blindly")
-TGI = Dialect("TGI", _USUAL | {"repetition_penalty": "presence_penalty"}, finish=_tgi_penalty)
+AZURE = Dialect("Azure OpenAI", USUAL, "yes", max_temperature=2)
+ANTHROPIC = Dialect("Anthropic's OpenAI route", BASIC, max_temperature=1)
+DEEPSEEK = Dialect("DeepSeek", BASIC)
+MISTRAL = Dialect("Mistral", BASIC | {"seed": "random_seed"}, "unknown")
+XAI = Dialect("xAI", USUAL, "unknown")
+VLLM = Dialect("vLLM", PENALISING | {"num_beams": "n"}, "blindly", _vllm_beams)
+LLAMA_CPP = Dialect("llama.cpp", USUAL | {"repetition_penalty": "repeat_penalty"}, "blindly")
+OLLAMA = Dialect("Ollama's OpenAI route", USUAL, "blindly", images="inline")
+TGI = Dialect("TGI", USUAL | {"repetition_penalty": "presence_penalty"}, finish=_tgi_penalty)
 TRANSFORMERS = Dialect(
-    "transformers serve", _USUAL | _PENALTY | _same("num_beams"), finish=_transformers_config
+    "transformers serve", PENALISING | same("num_beams"), finish=_transformers_config
 )
-_BEDROCK = Dialect("the gateway's Bedrock provider", _BASIC, images="no")
 
-TGI_PROVIDER = "huggingface-text-generation-inference"
-SERVING_PROVIDER = "mlflow-model-serving"
-_PROVIDERS = {
-    # Both also front any other server that speaks OpenAI's protocol.
-    "openai": COMPATIBLE,
-    "litellm": COMPATIBLE,
-    "azure": AZURE,
-    "ollama": OLLAMA,
-    "anthropic": Dialect("Anthropic", _BASIC, "unknown", images="inline"),
-    "gemini": Dialect("the gateway's Gemini provider", _BASIC, "yes", images="inline"),
-    "vertex_ai": Dialect("the gateway's Vertex AI provider", _BASIC, "unknown", images="inline"),
-    "bedrock": _BEDROCK,
-    "amazon-bedrock": _BEDROCK,
-    TGI_PROVIDER: Dialect(
-        "TGI", _USUAL | _PENALTY | _same("do_sample"), finish=_tgi_route_temperature
-    ),
-    SERVING_PROVIDER: Dialect(
-        "a scoring server", _USUAL | _PENALTY | _same("do_sample", "num_beams"), images="no"
-    ),
-}
+# A completion's id and model, which are all that a gateway leaves of the server's own marks.
+_MARKS = (
+    (re.compile(r"chatcmpl-\d{1,3} .+:.+"), OLLAMA),
+    (re.compile(r"\w{8}(-\w{4}){3}-\w{12} (/|[\w.-]+/[\w.-]+@).+"), TRANSFORMERS),
+    (re.compile(r" .+"), TGI),  # its id is empty
+)
 
 
-def of_provider(provider: str) -> Dialect:
-    """The dialect of a gateway route. The gateway itself refuses a temperature above 2."""
-    return replace(_PROVIDERS.get(provider, COMPATIBLE), max_temperature=2)
+class _Marks(msgspec.Struct):
+    id: str
+    model: str
+
+
+def of_completion(body: bytes) -> Dialect | None:
+    """The server that wrote this completion, if it is one that `COMPATIBLE` does not suit."""
+    try:
+        marks = msgspec.json.decode(body, type=_Marks)
+    except (ValueError, RecursionError):
+        return None
+    text = f"{marks.id} {marks.model}"[:300]
+    return next((dialect for pattern, dialect in _MARKS if pattern.fullmatch(text)), None)

@@ -21,8 +21,16 @@ from rowcall_connectors.errors import hint
 from rowcall_connectors.settings import Settings
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_PICKS_A_MODEL = re.compile(r"model|deployment|provider|version")
-_HOLDS_A_CREDENTIAL = re.compile(r"key|token|secret|auth")
+_CREDENTIAL = re.compile(
+    r"(key|token|secret|pass(word|wd)?|auth(orization)?|cookie|credentials?|signature|jwt)$"
+    r"|^(sig|code)$",
+    re.IGNORECASE,
+)
+_KEY_THAT_ROUTES = re.compile(r"(rout(e|ing)|virtual|partition|shard)[-_]?key$", re.IGNORECASE)
+_NAMES_A_REQUEST = re.compile(
+    r"(request|correlation|trace|span|run)[-_]?id$|^(trace(parent|state)|baggage|user-agent)$",
+    re.IGNORECASE,
+)
 
 
 class HttpEndpoint(Settings):
@@ -76,13 +84,19 @@ class HttpEndpoint(Settings):
         return (shown | {"url": public_url(self.url)}).items()
 
     def routing(self) -> list[tuple[str, str]]:
-        """The headers and query fields that, going by their names, choose who answers."""
+        """The headers and query fields that may choose who answers: all but credentials and ids."""
         headers = [(name, value.get_secret_value()) for name, value in self.headers.items()]
         return sorted(
             (name.lower(), value)
-            for name, value in [*headers, *parse_qsl(urlsplit(self.url).query)]
-            if _PICKS_A_MODEL.search(name.lower()) and not _HOLDS_A_CREDENTIAL.search(name.lower())
+            for name, value in [*headers, *self._query()]
+            if not (_is_credential(name) or _NAMES_A_REQUEST.search(name))
         )
+
+    def credentials_in_url(self) -> list[str]:
+        return [name for name, _ in self._query() if _is_credential(name)]
+
+    def _query(self) -> list[tuple[str, str]]:
+        return parse_qsl(urlsplit(self.url).query, keep_blank_values=True)
 
     def at(self, path: str, query: str = "") -> str:
         """The URL of a path under this endpoint. The endpoint's own query is kept."""
@@ -90,6 +104,10 @@ class HttpEndpoint(Settings):
         return parts._replace(
             path=parts.path.rstrip("/") + path, query="&".join(filter(None, [parts.query, query]))
         ).geturl()
+
+
+def _is_credential(name: str) -> bool:
+    return bool(_CREDENTIAL.search(name)) and not _KEY_THAT_ROUTES.search(name)
 
 
 class Gateway(HttpEndpoint):

@@ -7,44 +7,33 @@ from typing import Any, Literal
 import msgspec
 
 from rowcall_connectors import dialects
-from rowcall_connectors.chat import Generation, Message, as_one_text, check_text_only, instructed
-from rowcall_connectors.status import failure_of, message_of
+from rowcall_connectors.chat import (
+    Generation,
+    Message,
+    as_one_text,
+    check_text_only,
+    instructed,
+    word_count,
+)
+from rowcall_connectors.completions import end_at_stop
+from rowcall_connectors.completions import read_completion as read_completion
+from rowcall_connectors.errors import ConfigError
+from rowcall_connectors.status import failure_in_200, failure_of, said_by_server
 from rowcall_connectors.wire import Failure, Reply, Request, Response
 
 Form = Literal["chat", "one_message", "completions"]
 _NO_STRUCTURED_OUTPUT = re.compile(
     r"response_format|json_schema|structured output|output_(format|config)", re.IGNORECASE
 )
+_OLD_TOKEN_LIMIT = re.compile(r"supported.{0,80}Use 'max_completion_tokens'")
+_REFUSED_BY_TRANSFORMERS = re.compile(r"Unexpected fields in the request: .*'repetition_penalty'")
+_SECOND_PENALTY = re.compile(r"repeat_penalty")
+_OUT_OF_TOKENS = re.compile(r"max_tokens or model output limit was reached")
+_SMALLEST_CONTEXT = 256
+_OLLAMA_CONTEXT = 4096
 
 
-class _Part(msgspec.Struct, gc=False):
-    type: str = "text"
-    text: str = ""
-
-
-class _Message(msgspec.Struct, gc=False):
-    content: str | list[_Part] | None = None
-    refusal: str | None = None
-
-
-class _Choice(msgspec.Struct, gc=False):
-    message: _Message | None = None
-    text: str | None = None
-    finish_reason: str | None = None
-
-
-class _Usage(msgspec.Struct, gc=False):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-
-
-class _Completion(msgspec.Struct, gc=False):
-    choices: list[_Choice]
-    model: str | None = None
-    usage: _Usage | None = None
-
-
-_read_completion = msgspec.json.Decoder(_Completion, strict=False).decode
+_encode = msgspec.json.encode
 
 
 class ChatConnector:
@@ -66,89 +55,129 @@ class ChatConnector:
         self._generation = generation
         self._model = model
         self._form = form
+        params = generation.params
+        self._limit = params.max_new_tokens
+        self._stop = None if params.extra.get("include_stop_str_in_output") else params.stop
+        self._is_ollama = dialect.server == dialects.OLLAMA.server
         self.inline_images_only = dialect.images == "inline"
         if form != "chat" or dialect.images == "no":
             check_text_only(
                 generation, "a completions route" if form == "completions" else dialect.server
             )
-        self._speak(dialect if form == "chat" else replace(dialect, structured="no"))
+        self._speak(dialect)
 
     def encode(self, rows: list[list[Message]]) -> Request:
-        messages = instructed(rows[0], self._instruction)
-        body: dict[str, Any]
+        messages = instructed(rows[0], self._instruction) if self._instruction else rows[0]
         if self._form == "chat":
-            body = {"messages": messages}
-        elif self._form == "completions":
-            body = {"prompt": as_one_text(messages)}
-        else:
-            body = {"messages": [{"role": "user", "content": as_one_text(messages)}]}
-        return Request(self._url, msgspec.json.encode(body | self._fields))
+            return Request(self._url, b'{"messages":%b%b' % (_encode(messages), self._tail))
+        text = as_one_text(messages)
+        if self._form == "completions":
+            return Request(self._url, b'{"prompt":%b%b' % (_encode(text), self._tail))
+        one = _encode([{"role": "user", "content": text}])
+        return Request(self._url, b'{"messages":%b%b' % (one, self._tail))
 
     def decode(self, response: Response, rows: list[list[Message]]) -> Reply | Failure:
-        if response.status == 200:
-            return read_completion(response.body)
+        if response.status != 200:
+            return self._refused(response, rows)
+        reply = read_completion(response.body, self._limit)
+        if isinstance(reply, Failure):
+            return failure_in_200(response, rows) or reply
+        if self._stop:
+            end_at_stop(reply, self._stop)
+        # Ollama's model names have a tag. Few others do, which keeps this test cheap.
+        may_be_ollama = self._is_ollama or ":" in (reply.served_model or "")
+        if may_be_ollama and self._was_cut(reply.input_tokens or 0, response, rows[0]):
+            return Failure(
+                "too_long",
+                f"Ollama read only {reply.input_tokens} tokens of the prompt. "
+                "Raise its OLLAMA_CONTEXT_LENGTH.",
+            )
+        return reply
+
+    def _was_cut(self, tokens: int, response: Response, messages: list[Message]) -> bool:
+        """Ollama shortens a prompt to its context in silence, and only the count shows it."""
+        if tokens < _SMALLEST_CONTEXT:
+            return False
+        if not (self._is_ollama or dialects.of_completion(response.body) is dialects.OLLAMA):
+            return False
+        fills_a_context = tokens >= _OLLAMA_CONTEXT and tokens.bit_count() == 1
+        return fills_a_context or tokens < word_count(messages)
+
+    def _refused(self, response: Response, rows: list[list[Message]]) -> Reply | Failure:
         failure = failure_of(response, rows)
-        if response.status in (400, 422) and self._respelled(failure.message):
-            return Failure("resend", failure.message)
+        if response.status in (400, 422):
+            if self._respelled(failure.message, rows):
+                return Failure("resend", failure.message)
+            if said_by_server(_OUT_OF_TOKENS, failure.message, rows):
+                return Reply(("",), "length")
         return failure
 
     def _speak(self, dialect: dialects.Dialect) -> None:
         generation = self._generation
-        fields = {"model": self._model} if self._model else {}
-        self._fields: dict[str, Any] = fields | dialect.translate(generation.params)
-        structured = dialect.structured if generation.schema else "no"
+        fields: dialects.Fields = {"model": self._model} if self._model else {}
+        fields |= dialect.translate(generation.params)
+        structured = dialect.structured if generation.schema and self._form == "chat" else "no"
         if structured != "no":
             schema = {"name": "answer", "strict": True, "schema": generation.schema}
-            self._fields.setdefault(
-                "response_format", {"type": "json_schema", "json_schema": schema}
-            )
+            fields.setdefault("response_format", {"type": "json_schema", "json_schema": schema})
+        # What follows the prompt in every body, encoded once.
+        self._tail = b"," + _encode(fields)[1:] if fields else b"}"
         # Most servers only constrain decoding by the schema, and some ignore it in silence.
         self._instruction = None if structured == "yes" else generation.instruction
         self._dialect = dialect
 
-    def _respelled(self, complaint: str) -> bool:
+    def _respelled(self, complaint: str, rows: list[list[Message]]) -> bool:
         """Also true when another call's refusal has just taught the same lesson."""
-        params = self._generation.params
-        if "max_completion_tokens" in complaint and "max_tokens" in complaint:
-            if params.max_new_tokens is None or not re.search("supported", complaint):
-                return False
-            self._speak(self._dialect.renaming(max_new_tokens="max_completion_tokens"))
-        elif self._generation.schema and _NO_STRUCTURED_OUTPUT.search(complaint):
-            self._speak(replace(self._dialect, structured="no"))
-        elif "Unexpected fields in the request: {'repetition_penalty'}" in complaint:
+
+        def says(pattern: re.Pattern[str]) -> bool:
+            return said_by_server(pattern, complaint, rows)
+
+        dialect = self._dialect
+        if self._limit and says(_OLD_TOKEN_LIMIT):
+            self._speak(dialect.renaming(max_new_tokens="max_completion_tokens"))
+        elif self._generation.schema and says(_NO_STRUCTURED_OUTPUT):
+            self._speak(replace(dialect, structured="no"))
+        elif says(_REFUSED_BY_TRANSFORMERS):
             self._speak(dialects.TRANSFORMERS)
+        elif dialect.is_guess and says(_SECOND_PENALTY) and "repetition_penalty" not in complaint:
+            self._speak(replace(dialect, finish=dict))
         else:
             return False
         return True
 
 
-def read_completion(body: bytes) -> Reply | Failure:
-    try:
-        completion = _read_completion(body)
-        choice = completion.choices[0]
-    except (ValueError, IndexError, RecursionError):
-        return Failure("garbled", f"The reply is not a completion: {message_of(body)}")
-    message = choice.message
-    text = choice.text if message is None else message.content
-    if isinstance(text, list):
-        text = "".join(part.text for part in text if part.type == "text")
-    if choice.finish_reason == "content_filter":
-        return Failure("filtered", "The provider's content filter blocked the answer.")
-    if message is not None and message.refusal:
-        return Failure("filtered", f"The model refused: {message.refusal}")
-    # vLLM and Mistral send what was written so far, with HTTP 200.
-    if choice.finish_reason in ("abort", "error"):
-        return Failure("garbled", f"The server broke the answer off ({choice.finish_reason}).")
-    # Mistral has a name of its own for reaching the end of the context.
-    finish_reason = "length" if choice.finish_reason == "model_length" else choice.finish_reason
-    # A reasoning model can spend its whole token limit before it writes anything.
-    if text is None and finish_reason != "length":
-        return Failure("filtered", "The reply has no text, which is how gateways pass a refusal.")
-    usage = completion.usage or _Usage()
-    return Reply(
-        (text or "",),
-        finish_reason,
-        completion.model,
-        usage.prompt_tokens,
-        usage.completion_tokens,
-    )
+class GuessingConnector(ChatConnector):
+    """For parameters that some servers ignore in silence, when only a reply can name the server."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._sent_as: dict[int, dialects.Dialect] = {}
+
+    def encode(self, rows: list[list[Message]]) -> Request:
+        self._sent_as[id(rows)] = self._dialect
+        return super().encode(rows)
+
+    def decode(self, response: Response, rows: list[list[Message]]) -> Reply | Failure:
+        sent_as = self._sent_as.pop(id(rows), self._dialect)
+        if sent_as.is_guess and (found := dialects.of_completion(response.body)):
+            params = self._generation.params
+            try:
+                if found.translate(params) != sent_as.translate(params):
+                    self._speak(found)
+                    return Failure("resend", f"{found.server} ignored a parameter.")
+            except ConfigError as error:
+                return Failure("fatal", str(error))
+        return super().decode(response, rows)
+
+
+def connector_for(
+    url: str,
+    dialect: dialects.Dialect,
+    generation: Generation,
+    *,
+    model: str | None = None,
+    form: Form = "chat",
+) -> ChatConnector:
+    guesses = dialect.is_guess and generation.params.depend_on_server
+    kind = GuessingConnector if guesses else ChatConnector
+    return kind(url, dialect, generation, model=model, form=form)

@@ -1,6 +1,6 @@
 """Generation parameters, under the names that users give them."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 from typing_extensions import Self
@@ -23,9 +23,9 @@ class Params(Settings):
     """0 and 1 mean none. Between them smaller is stronger; above 1 larger is stronger."""
     top_p: float | None = Field(None, gt=0, le=1)
     """Draw only from the likeliest tokens that together have this probability."""
-    stop: list[str] | None = None
+    stop: list[Annotated[str, Field(min_length=1)]] | None = None
     """Texts that end the answer."""
-    seed: int | None = None
+    seed: int | None = Field(None, ge=-(2**63), lt=2**63)
     """Makes sampling repeatable, where the server can."""
     extra: dict[str, JsonValue] = {}
     """More fields for the request, passed as they are."""
@@ -47,6 +47,11 @@ class Params(Settings):
     @property
     def samples(self) -> bool:
         return bool(self.do_sample or self.temperature)
+
+    @property
+    def depend_on_server(self) -> bool:
+        """Whether any of them is one that OpenAI-compatible servers spell differently."""
+        return self.samples or bool(self.wanted().keys() & {"num_beams", "repetition_penalty"})
 
     def wanted(self) -> dict[str, Any]:
         """What the endpoint must honour: no neutral value, and a penalty that is above 1."""

@@ -2,7 +2,9 @@
 
 import re
 import time
-from email.utils import mktime_tz, parsedate_tz
+from contextlib import suppress
+from datetime import timezone
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 import msgspec
@@ -13,28 +15,37 @@ _MESSAGE_CHARS = 600
 
 # Gateways keep an upstream error's status and text but drop its code, so the text decides.
 _SPENT = re.compile(
-    r"insufficient_quota|exceeded your current quota|budget limit exceeded|credit balance is too",
+    r"insufficient_quota|exceeded your current quota|budget limit exceeded|credit balance is too"
+    r"|reached your (specified )?(workspace )?API usage limits|budget has been exceeded",
     re.IGNORECASE,
 )
 # Gemini words its limits for a minute as OpenAI words a spent quota.
 _GEMINI_LIMIT = re.compile(r"RESOURCE_EXHAUSTED|gemini-api/docs/rate-limits")
 _NEVER_FITS = re.compile(r"request too large for", re.IGNORECASE)
 _TOO_LONG = re.compile(
-    r"context[_ ](length|size|window)|prompt is too long|input is too (long|large)"
-    r"|string_above_max_length|`inputs`.{0,80}tokens|maximum number of tokens|tokens per request"
-    r"|the model takes at most",
+    r"context[_ ](length|size|window|limit)|prompt is too long|input is too (long|large)"
+    r"|string_above_max_length|string too long|`inputs`.{0,80}tokens|maximum number of tokens"
+    r"|tokens per request|the model takes at most|maximum (model|prompt) length"
+    r"|input tokens exceed|reduce the length of|prompt token count",
     re.IGNORECASE,
 )
 _FILTERED = re.compile(
-    r"content_filter|ResponsibleAIPolicyViolation|content management policy|content_policy",
+    r"content_filter|ResponsibleAIPolicyViolation|content management policy|content_policy"
+    r"|(prompt|input) was flagged|guardrail_triggered|Guardrail '.{1,255}' blocked",
     re.IGNORECASE,
 )
 _WRONG_SETTING = re.compile(
-    r"unsupported[_ ](parameter|value)|unknown[_ ]parameter|unrecognized request argument"
+    r"unsupported[_ ](parameter|value)|unknown[_ ](parameter|field)|unrecognized request argument"
     r"|(unexpected|unsupported) (keys|fields) in the request|invalid_api_key|API key not valid"
-    r"|server is pinned to",
+    r"|server is pinned to|property '\w+' is unsupported|extra inputs are not permitted"
+    r"|does not support parameters|max_tokens is too large|maximum allowed number of output tokens"
+    r"|invalid (value for max_tokens|'(stop|temperature|top_p|seed|max_\w+)')"
+    r"|cannot set both 'temperature' and 'top_p'",
     re.IGNORECASE,
 )
+# llama.cpp answers both with 500, though no retry can help.
+_NO_VISION = re.compile(r"image input is not supported")
+_OVER_BATCH_SIZE = re.compile(r"increase the physical batch size")
 _ADVICE = {
     401: "Check the token.",
     403: "Check the token and what it may use.",
@@ -45,19 +56,33 @@ _ADVICE = {
 
 def failure_of(response: Response, rows: object = "") -> Failure:
     text = response.body[:4000].decode(errors="replace")
-    kind = _kind(response.status, text)
-    # Servers quote what they were sent, and a row's own words must not stop the run.
-    if kind == "fatal" and response.status in (400, 422):
-        sent = str(rows)
-        phrases = (found[0] for each in (_SPENT, _WRONG_SETTING) for found in each.finditer(text))
-        if all(phrase in sent for phrase in phrases):
-            kind = "rejected"
+    kind = _kind(response.status, text, rows)
     message = f"HTTP {response.status}: {message_of(response.body) or 'no explanation given'}"
     if 300 <= response.status < 400:
         message = f"HTTP {response.status}: redirects are not followed. Use the final URL."
     elif advice := _ADVICE.get(response.status):
         message = f"{message.rstrip('.')}. {advice}"
     return Failure(kind, message, _retry_after_s(response.headers))
+
+
+def failure_in_200(response: Response, rows: object) -> Failure | None:
+    """Some proxies send an error with 200, and its real status as its `code`."""
+    if not response.headers:  # the transport saw no error, so it hid no secret in the body
+        return None
+    try:
+        code = msgspec.json.decode(response.body)["error"]["code"]
+    except (ValueError, RecursionError, LookupError, TypeError):
+        code = None
+    if isinstance(code, int) and 400 <= code < 600:
+        return failure_of(Response(code, response.body, response.headers), rows)
+    return Failure("garbled", f"The reply is an error: {message_of(response.body)}")
+
+
+def said_by_server(pattern: re.Pattern[str], text: str, rows: object) -> bool:
+    """Servers quote what they were sent, and a row's own words must not steer the run."""
+    phrases = {found[0] for found in pattern.finditer(text)}
+    sent = str(rows).replace("\\", "") if phrases else ""
+    return any(phrase not in sent for phrase in phrases)
 
 
 def message_of(body: bytes) -> str:
@@ -73,19 +98,23 @@ def shorten(text: str, limit: int = _MESSAGE_CHARS) -> str:
     return text if len(text) <= limit else f"{text[:limit]}…"
 
 
-def _kind(status: int, text: str) -> RowKind | CallKind:
-    if status in (400, 429) and _SPENT.search(text) and not _GEMINI_LIMIT.search(text):
-        return "fatal"
+def _kind(status: int, text: str, rows: object) -> RowKind | CallKind:
     if status == 429:
+        if _SPENT.search(text) and not _GEMINI_LIMIT.search(text):
+            return "fatal"
         return "too_long" if _NEVER_FITS.search(text) else "throttled"
-    if status == 413:
+    if status == 413 or (status == 500 and _OVER_BATCH_SIZE.search(text)):
         return "too_long"
     if status in (400, 422):
-        if _WRONG_SETTING.search(text):
+        if said_by_server(_SPENT, text, rows) or said_by_server(_WRONG_SETTING, text, rows):
             return "fatal"
-        if _TOO_LONG.search(text):
-            return "too_long"
-        return "filtered" if _FILTERED.search(text) else "rejected"
+        if _FILTERED.search(text):
+            return "filtered"
+        return "too_long" if _TOO_LONG.search(text) else "rejected"
+    if status == 403 and _FILTERED.search(text):  # OpenRouter's moderation
+        return "filtered"
+    if status == 500 and _NO_VISION.search(text):
+        return "rejected"
     if status in (502, 503, 529):
         return "unavailable"
     # 424 is how TGI reports a failed generation. One slow row can be the cause of a 504.
@@ -111,6 +140,9 @@ def _retry_after_s(headers: dict[str, str]) -> float | None:
         value = headers.get(name, "")
         if re.fullmatch(r"\d+(\.\d+)?", value):
             return float(value) * unit_s
-        if date := parsedate_tz(value):
-            return max(0.0, mktime_tz(date) - time.time())
+        with suppress(ValueError, OverflowError):
+            date = parsedate_to_datetime(value)
+            return max(
+                0.0, date.replace(tzinfo=date.tzinfo or timezone.utc).timestamp() - time.time()
+            )
     return None

@@ -8,7 +8,6 @@ from rowcall.engine.functions import FunctionChannel
 from rowcall.engine.http import HttpChannel
 from rowcall.engine.transport import Channel
 from rowcall_connectors.access import access_to, load_callable
-from rowcall_connectors.dialects import SERVING_PROVIDER
 from rowcall_connectors.endpoints import Endpoint, Function, Gateway, HttpEndpoint, Serving
 from rowcall_connectors.fingerprint import LiveFingerprint, of_source
 from rowcall_connectors.function import FunctionTarget, parameters_of
@@ -20,6 +19,7 @@ from rowcall_connectors.probe import (
     find_route,
     list_routes,
 )
+from rowcall_connectors.providers import SERVING_PROVIDER
 from rowcall_connectors.serving.find import find_served
 from rowcall_connectors.serving.prompts import for_gateway
 from rowcall_connectors.serving.scoring import SERVER_TIMEOUT_S, ScoringServer
@@ -51,9 +51,9 @@ def reach(
         if route.provider == SERVING_PROVIDER and (known := signature()).params is not None:
             route = replace(route, respell=partial(for_gateway, known))
         return route, channel
-    wanted = params.wanted()
-    particular = params.samples or "num_beams" in wanted or "repetition_penalty" in wanted
-    return find_openai_server(endpoint, channel.fetch, look_closely=particular), channel
+    return find_openai_server(
+        endpoint, channel.fetch, look_closely=params.depend_on_server
+    ), channel
 
 
 def routes_beside(endpoint: Gateway, registry: "Registry | None") -> list[str]:

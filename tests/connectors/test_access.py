@@ -15,6 +15,7 @@ import pytest
 import trustme
 
 from rowcall import ConfigError, EndpointError, Processor, RowcallError
+from rowcall_connectors.completions import read_completion
 from rowcall_connectors.endpoints import public_url
 from tests.support.fake_llm import FakeLlm, error
 
@@ -163,6 +164,10 @@ def test_another_deployment_is_asked_again_but_another_key_is_not(llm):
     assert answer(headers={"azureml-model-deployment": "green"}) == "answer 2"
     assert answer(url=f"{llm.url}?deployment=red&key=one") == "answer 3"
     assert answer(url=f"{llm.url}?deployment=red&key=two", headers={"Model-Key": "x"}) == "answer 3"
+    assert answer(headers={"X-Request-Id": "7", "Cookie": "a=b"}) == answer()
+    unusual = [{"x-slot": "a"}, {"x-slot": "b"}, {"x-portkey-virtual-key": "a"}, {"x-author": "a"}]
+    answers = [answer(headers=each) for each in unusual] + [answer(url=f"{llm.url}?canary")]
+    assert len(set(answers)) == len(answers)
 
 
 @pytest.mark.parametrize("status", [200, 400])
@@ -171,6 +176,12 @@ def test_a_quoted_query_or_token_is_hidden_whatever_the_status(llm, status):
     keyed = processor(llm.endpoint | {"url": f"{llm.url}?key=in-the-url", "token": SECRET})
     with pytest.raises(RowcallError, match=r"completions\?\[secret\] for Bearer \[secret\]"):
         keyed.predict(v="a")
+
+
+@pytest.mark.parametrize("page", ["<p>{}</p>", '{{"detail": "{}"}}', '{{"choices": "{}"}}'])
+def test_a_page_that_echoes_the_token_in_place_of_an_answer_is_not_quoted(page):
+    failure = read_completion(page.format(SECRET).encode())
+    assert "not a completion" in failure.message and SECRET not in failure.message
 
 
 @pytest.mark.parametrize(

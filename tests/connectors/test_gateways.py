@@ -1,5 +1,6 @@
 """Both generations of the real MLflow AI gateway, in front of a scripted upstream."""
 
+import json
 from contextlib import closing
 
 import pandas as pd
@@ -32,7 +33,10 @@ def standalone(upstream, tmp_path_factory):
         "name": "tgi",
         "config": {"hf_server_url": upstream.root},
     }
+    google = {"gemini_api_key": "unused", "gemini_api_base": upstream.url}
+    gemini = {"provider": "gemini", "name": "gemini-2.5-flash", "config": google}
     routes = [
+        {"name": "gemini", "endpoint_type": "llm/v1/chat", "model": gemini},
         {"name": "gateway-chat", "endpoint_type": "llm/v1/chat", "model": openai},
         {"name": "complete", "endpoint_type": "llm/v1/completions", "model": openai},
         {"name": "embed", "endpoint_type": "llm/v1/embeddings", "model": openai},
@@ -72,6 +76,7 @@ def test_messages_and_parameters_arrive_upstream(url, upstream):
         "temperature": 0,
         "max_tokens": 8,
         "repetition_penalty": 1.1,
+        "repeat_penalty": 1.1,
         "stop": ["END"],
     }
 
@@ -123,6 +128,40 @@ def test_tgi_gets_the_temperature_that_was_asked_for(standalone, upstream):
     assert run(standalone, ["a"], route="tgi", params=params).output[0] == "ok"
     sent = upstream.calls[0].body["parameters"]
     assert {name: sent[name] for name in params} == pytest.approx(params)
+
+
+def test_gemini_thinking_up_to_the_limit_is_cut_off_and_paid_once(standalone, upstream):
+    usage = {"promptTokenCount": 3, "thoughtsTokenCount": 7, "totalTokenCount": 10}
+    reply = {"candidates": [{"content": {}, "finishReason": "MAX_TOKENS"}], "usageMetadata": usage}
+    upstream.reply = lambda call: web.json_response(reply)
+    frame = run(standalone, ["a"], route="gemini", params={"max_new_tokens": 8})
+    assert (frame.output_error[0]["kind"], len(upstream.calls)) == ("truncated", 1)
+
+
+def marked(call, **marks):
+    body = json.loads(completion(json.dumps(call.body)).body)
+    return web.json_response(body | marks)
+
+
+def test_no_answer_is_kept_that_a_hidden_server_gave_without_a_parameter(standalone, upstream):
+    params = {"repetition_penalty": 1.5}
+    upstream.reply = lambda call: marked(call, id="", model="tgi")
+    answers = run(standalone, list(range(40)), params=params).output
+    assert {json.loads(answer).get("presence_penalty") for answer in answers} == {-0.5}
+
+    upstream.reply = lambda call: marked(call, id="chatcmpl-409", model="llama3.2:3b")
+    with pytest.raises(EndpointError, match=r"Ollama.*does not take repetition_penalty"):
+        run(standalone, ["a"], params=params)
+
+
+def test_transformers_serve_samples_behind_a_route(mlflow_server, small_llm):
+    mlflow_server.add_route("hidden-transformers", small_llm.url, small_llm.name)
+
+    def story(**params):
+        params["max_new_tokens"] = 6
+        return run(mlflow_server.url, ["The sea."], "hidden-transformers", params=params).output[0]
+
+    assert story(temperature=1.9, seed=1) != story(temperature=0)
 
 
 def test_other_things_at_the_url_are_named(standalone, upstream):

@@ -98,9 +98,7 @@ class ImageReader:
                 "For a file, read its bytes into the column."
             )
         if self._inline_only:
-            raise ValueError(
-                "is a URL, which the gateway does not pass to this provider. Give its bytes."
-            )
+            raise ValueError("is a URL, which this endpoint does not fetch. Give its bytes.")
         return url
 
 
