@@ -6,14 +6,13 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import mlflow
 from mlflow.exceptions import MlflowException
-from mlflow.tracking._model_registry.utils import _get_registry_uri_from_context
 from mlflow.utils.credentials import get_default_host_creds
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
@@ -97,10 +96,11 @@ class Registry:
             self.client.set_model_version_tag(version.name, version.version, key, value)
 
     def artifact(self, version: ModelVersion, path: str) -> bytes | None:
-        """One file of the version, or None if it has no such file."""
+        """One file of the version, or None if it has none or its storage is closed to us."""
         with self.talking(), tempfile.TemporaryDirectory() as folder:
             root = self.client.get_model_version_download_uri(version.name, version.version)
-            try:
+            # Each kind of storage raises errors of its own, and none tells "absent" from "failed".
+            with suppress(Exception):
                 saved = mlflow.artifacts.download_artifacts(
                     f"{root}/{path}",
                     dst_path=folder,
@@ -108,8 +108,12 @@ class Registry:
                     registry_uri=self._uri,
                 )
                 return Path(saved).read_bytes()
-            except (MlflowException, OSError):
-                return None
+            listed = []
+            with suppress(Exception):
+                listed = mlflow.artifacts.list_artifacts(root, tracking_uri=self._tracking_uri)
+        if any(Path(file.path).name == path for file in listed):
+            raise EndpointError(f"The {path} of {version} is there but cannot be downloaded.")
+        return None
 
     def mlmodel(self, version: ModelVersion) -> dict[str, Any]:
         """The version's MLmodel file, or nothing if it has none."""
@@ -168,7 +172,8 @@ class Registry:
 
 
 def is_configured() -> bool:
-    return bool(mlflow.is_tracking_uri_set() or _get_registry_uri_from_context())
+    # With no URI of its own, the registry's is the tracking one.
+    return mlflow.is_tracking_uri_set() or mlflow.get_registry_uri() != mlflow.get_tracking_uri()
 
 
 def _configured_uri() -> str:

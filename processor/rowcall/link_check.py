@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from rowcall.targets import Target
-from rowcall_connectors.errors import ConfigError
+from rowcall_connectors.errors import ConfigError, EndpointError
 from rowcall_connectors.serving.target import ServingTarget
 from rowcall_connectors.serving.trial import Leaf, answer_to_example, same_answer
 
@@ -26,9 +26,13 @@ def answer_to_record(
 def check_answer(
     target: Target, registry: "Registry", version: "ModelVersion", recorded: list[Leaf]
 ) -> None:
-    example = registry.serving_example(version)
-    if example is None or not isinstance(target, ServingTarget):
+    if not isinstance(target, ServingTarget):
         return
+    if (example := registry.serving_example(version)) is None:
+        raise EndpointError(
+            f"The input example of {version} cannot be read from the registry at {registry.shown}, "
+            "so the endpoint cannot be checked. Restore access to it, or link the version again."
+        )
     if not same_answer(recorded, answer_to_example(target.model, target.fetch, example)):
         raise ConfigError(
             f"{target.address} no longer answers the input example of {version} as it did when it "

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 TAG = "rowcall.details"
 FORMAT = 1
+_TAG_CHARS = 100_000
 _NEVER_STORED = ("token", "token_env", "token_provider", "headers", "ca_bundle")
 
 
@@ -64,7 +65,8 @@ def describe(model: str, registry: str | None = None) -> ModelInfo:
 
 def link(model: str, registry: str | None = None, **settings: Any) -> ModelInfo:
     """Stores details on a version, beside those that it has. None removes one."""
-    changes = Details(**{name: value for name, value in settings.items() if value is not None})
+    removed = {name for name in Details.model_fields if settings.get(name) is None}
+    changes = Details(**{name: value for name, value in settings.items() if name not in removed})
     _check_storable(changes)
     opened = open_registry(registry)
     version = opened.resolve(model)
@@ -82,7 +84,13 @@ def link(model: str, registry: str | None = None, **settings: Any) -> ModelInfo:
         linked = linked.replace(returns=storable_returns(linked.returns))
     stored = linked.model_dump(mode="json", exclude_unset=True, exclude_none=True)
     stored["endpoint"]["kind"] = linked.endpoint and linked.endpoint.kind
-    opened.set_tag(version, TAG, json.dumps({"format": FORMAT, **stored}, ensure_ascii=False))
+    tag = json.dumps({"format": FORMAT, **stored}, ensure_ascii=False)
+    if len(tag) > _TAG_CHARS:
+        raise ConfigError(
+            f"The details come to {len(tag):,} characters, and MLflow stores {_TAG_CHARS:,} in a "
+            "tag. Give the prompt to the processor, or name it with saved_prompt."
+        )
+    opened.set_tag(version, TAG, tag)
     return _info(opened, version, linked)
 
 
@@ -109,7 +117,10 @@ def _check_storable(details: Details) -> None:
     endpoint = details.endpoint
     if endpoint is not None and not isinstance(endpoint, HttpEndpoint):
         raise ConfigError("Stored details cannot name code to run. Give it to the processor.")
-    if named := [name for name in _NEVER_STORED if getattr(endpoint, name, None)]:
+    if endpoint is None:
+        return
+    named = [name for name in _NEVER_STORED if getattr(endpoint, name)]
+    if named := named + [f"?{name}=" for name in endpoint.credentials_in_url()]:
         raise ConfigError(
             f"Stored details cannot name a credential, a header or a file ({', '.join(named)}). "
             "Give the processor an endpoint of its own that has it."

@@ -11,7 +11,7 @@ from rowcall.prompts.defaults import with_defaults
 from rowcall.prompts.saved import SavedPrompt
 from rowcall.spec import ModelType, Spec
 from rowcall.targets import Target, reach
-from rowcall_connectors.endpoints import Endpoint
+from rowcall_connectors.endpoints import Endpoint, HttpEndpoint, public_url
 from rowcall_connectors.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -78,5 +78,12 @@ def resolve(spec: Spec) -> Resolved:
 
 def _place(endpoint: Endpoint) -> list[object]:
     """An endpoint that only adds a token, or asks for other outputs, is still the linked one."""
-    parts = ("kind", "url", "route", "name", "version", "protocol", "content_type")
-    return [getattr(endpoint, part, None) for part in parts]
+    parts = ("kind", "route", "name", "version", "protocol", "content_type")
+    if not isinstance(endpoint, HttpEndpoint):
+        return []
+    url = public_url(endpoint.url).rstrip("/")
+    return [
+        url,
+        endpoint.replace(headers={}).routing(),
+        *(getattr(endpoint, part, None) for part in parts),
+    ]

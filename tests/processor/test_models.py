@@ -115,6 +115,7 @@ def test_a_version_without_details_says_how_to_link_it(mlflow_server, registry):
         {"headers": {"a": "b"}},
         {"ca_bundle": "a"},
         {"token_provider": "os:x"},
+        {"url": "http://127.0.0.1/v1?api-key=k"},
     ],
 )
 def test_stored_details_cannot_reach_for_secrets_or_code(model, registry, llm, more):
@@ -138,6 +139,25 @@ def test_an_endpoint_that_now_serves_something_else_is_refused(model, registry, 
     llm.pages["/v1/models"] = {"data": [{"id": "sim", "root": "other-weights"}]}
     with pytest.raises(ConfigError, match="served sim, but it now serves other-weights"):
         Processor(model=model, registry=registry)(FRAME)
+    with_key = llm.endpoint | {"url": f"{llm.url}/?key=k"}
+    with pytest.raises(ConfigError, match="now serves other-weights"):
+        Processor(model=model, registry=registry, endpoint=with_key)(FRAME)
+
+
+def test_link_refuses_a_misspelt_removal_and_more_than_a_tag_holds(model, registry):
+    with pytest.raises(ConfigError, match="Did you mean 'prompt'"):
+        rowcall.link(model, registry, promt=None)
+    with pytest.raises(ConfigError, match="stores 100,000"):
+        rowcall.link(model, registry, prompt="x" * 100_000)
+
+
+def test_a_failed_download_is_not_taken_for_a_model_without_signature(model, registry, monkeypatch):
+    def fail(*_, **__):
+        raise ConnectionResetError
+
+    monkeypatch.setattr("mlflow.artifacts.download_artifacts", fail)
+    with pytest.raises(EndpointError, match=r"MLmodel.*cannot be downloaded"):
+        rowcall.describe(model, registry)
 
 
 def test_mlflow_credentials_go_only_to_the_registry(
