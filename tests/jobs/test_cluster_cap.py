@@ -1,5 +1,7 @@
 """max_cost in a job whose executors share no store. tests/cluster has it on a real cluster."""
 
+import asyncio
+
 import pandas as pd
 import pytest
 
@@ -44,26 +46,31 @@ def test_chunks_stop_under_the_cap_and_a_retry_adds_nothing(run, llm, tmp_path, 
     for _ in range(2):
         with pytest.raises(BudgetSpent, match=r"max_cost \(6\)"):
             run("new", 6)
-        assert 0.75 * 6 <= len(llm.calls) * CALL_COST <= 6
-    run("new", 30)
+        assert 0.9 * 6 <= len(llm.calls) * CALL_COST <= 6
+    run("new", 60)
     assert sorted(pd.read_parquet(tmp_path / "out").id) == list(range(ROWS))
     assert len(llm.calls) == ROWS
     assert "may pay again" not in caplog.text
 
 
-def test_usage_that_is_not_reported_costs_the_most(run, llm):
-    llm.reply = lambda call: completion("yes", usage=(0, 0))
+def test_calls_that_are_paid_twice_count(run, llm):
+    async def reply(call):
+        await asyncio.sleep(60 if call.attempt == 1 and int(call.prompt) % 2 else 0)
+        return completion("yes", usage=(90, 10))
+
+    llm.reply = reply
     with pytest.raises(BudgetSpent):
-        run("new", 6)
-    assert 0 < len(llm.calls) * CALL_COST <= 6
+        run("new", 3, {"limits": {"max_cost": 3, "timeout_s": 1}})
+    assert max(llm.attempts.values()) == 2
+    assert len(llm.calls) * CALL_COST <= 3
 
 
 def test_a_sink_written_at_once_needs_room_for_the_worst_case(run, llm):
     with pytest.raises(ConfigError, match=r"at worst, over limits.max_cost"):
         run("error", 12)
     with pytest.raises(ConfigError, match="at worst"):  # each may be asked twice
-        run("error", 30, {"returns": ["yes", "no"]})
+        run("error", 60, {"returns": ["yes", "no"]})
     with pytest.raises(ConfigError, match="reads an earlier processor's answers"):
         run("error", 30, {}, {"prompt": "{output}", "output": "second"})
     assert not llm.calls
-    assert run("error", 30).written == ROWS
+    assert run("error", 60).written == ROWS

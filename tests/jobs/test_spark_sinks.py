@@ -29,15 +29,63 @@ def test_csv_at_a_url_is_read_and_written_with_care(jobs, spark):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"),
+    ("kind", "options", "files"),
     [
-        ("id,text\n1,a\n2,b,c\n", "2,b"),
-        ("id,text\n1,café\n".encode("cp1252"), "`encoding`"),
-        ("Title\nid,text\n1,a\n", "header is row 2"),
+        (
+            "csv",
+            {"encoding": "utf-16"},
+            ['Title\r\nid, text\r\n1, "a\r\nb"\r\n \r\n2, ü\n', "\ufefftext;more\nc;d\n"],
+        ),
+        (
+            "jsonl",
+            {},
+            [
+                '{"text": "a", "n": 9007199254740993, "who": {"z": 1}}\n{"text": "b", "n": 1.5}',
+                '{"who": {"a": "x"}, "text": "c", "none": {}}\n',
+            ],
+        ),
     ],
 )
-def test_a_bad_csv_at_a_url_is_refused_before_any_call(jobs, content, message):
-    path = jobs.put("in.csv", content)
+def test_files_at_a_url_are_read_as_on_this_machine(jobs, kind, options, files):
+    for day, text in enumerate(files):
+        encoding = "utf-16-be" if options and day else options.get("encoding", "utf-8")
+        jobs.put(f"in/day=00{day}/part.{kind}", text.encode(encoding))
+    source = {"path": "in", "format": kind, "options": options}
+
+    jobs.run(source, "here.parquet")
+    jobs.run(source | {"path": f"file://{jobs.folder}/in"}, "there.parquet")
+
+    assert jobs.rows("there.parquet") == jobs.rows("here.parquet")
+    assert jobs.column("day", "there.parquet") == ["000", "000", "001"]
+
+
+def test_a_condition_on_folders_spares_the_others(jobs):
+    jobs.put("in/day=1/part.csv", "text\na\n")
+    jobs.put("in/day=2/part.csv", 'text\n"broken')
+    jobs.run({"path": f"file://{jobs.folder}/in", "format": "csv", "where": "day = 1"})
+    assert jobs.column("answer") == ["re: a"]
+
+
+def test_a_delta_table_at_a_url_is_not_taken_for_parquet(jobs, spark):
+    jobs.numbered(1)
+    spark.range(2).toDF("text").write.parquet(url := f"file://{jobs.folder}/delta")
+    jobs.put("delta/_delta_log/00000000000000000000.json", "{}")
+    with pytest.raises(ConfigError, match="format: delta"):
+        jobs.run(url)
+    with pytest.raises(ConfigError, match="format: delta"):
+        jobs.run(sink={"path": url, "mode": "append"})
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('id,text\n1,a\n2,"b\n3,c\n', "in.csv, line 3: a quote opens"),
+        ("id,text\n1,café\n".encode("cp1252"), "`encoding`"),
+        ('{"text": "a"}{"text": "b"}\n', "in.jsonl, line 1"),
+    ],
+)
+def test_a_bad_file_at_a_url_is_refused_before_any_call(jobs, content, message):
+    path = jobs.put("in.jsonl" if "jsonl" in message else "in.csv", content)
 
     with pytest.raises(ConfigError, match=message) as refusal:
         jobs.run(f"file://{path}")

@@ -10,7 +10,7 @@ import threading
 import uuid
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
@@ -22,6 +22,7 @@ from pyspark.sql.utils import is_remote
 
 import rowcall
 from rowcall import ConfigError, RowcallError
+from rowcall.adapters.spark_placement import is_connected
 from rowcall_connectors.status import shorten
 from rowcall_jobs.job import Job
 from rowcall_jobs.workspace import Workspace
@@ -38,12 +39,10 @@ _MESSAGE_CHARS = 700
 
 def open_session() -> SparkSession:
     """The caller's own session as it is, or else a new one, which lasts as long as the process."""
-    if is_remote():
-        raise ConfigError(
-            "A job needs a classic Spark session. On Spark Connect, use Processor.from_file(job)."
-        )
     if active := SparkSession.getActiveSession():
         return active
+    if is_remote() or "SPARK_REMOTE" in os.environ:
+        return SparkSession.builder.getOrCreate()
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ
     if not submitted:
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
@@ -86,7 +85,7 @@ def _inherited_output(file: IO[bytes]) -> Iterator[None]:
 
 def ship_modules(spark: SparkSession, job: Job, workspace: Workspace) -> None:
     """Lets the workers import the modules that the driver finds beside the job file."""
-    folder, context = job.file.parent, spark.sparkContext
+    folder = job.file.parent
     named = [
         target.partition(":")[0].partition(".")[0]
         for processor in job.processors
@@ -95,7 +94,8 @@ def ship_modules(spark: SparkSession, job: Job, workspace: Workspace) -> None:
     ]
     if not any((folder / name).is_dir() or (folder / f"{name}.py").is_file() for name in named):
         return
-    if re.fullmatch(r"local(\[.*)?", str(context.master)):
+    if not is_connected(spark) and re.fullmatch(r"local(\[.*)?", spark.sparkContext.master):
+        context = spark.sparkContext
         # The folder itself, so that a module also finds the data files beside it.
         paths = [*context.environment.get("PYTHONPATH", "").split(os.pathsep), str(folder)]
         context.environment["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, paths)))
@@ -105,7 +105,10 @@ def ship_modules(spark: SparkSession, job: Job, workspace: Workspace) -> None:
     with zipfile.ZipFile(workspace.scratch / f"rowcall_{uuid.uuid4().hex}.zip", "w") as archive:
         for file in files:
             archive.write(file, file.relative_to(folder))
-    context.addPyFile(str(archive.filename))
+    if is_connected(spark):
+        spark.addArtifacts(str(archive.filename), pyfile=True)
+    else:
+        spark.sparkContext.addPyFile(str(archive.filename))
 
 
 @contextmanager
@@ -113,7 +116,7 @@ def explained(job: Job, kind: type[RowcallError]) -> Iterator[None]:
     """Spark's exceptions become `kind`, and Ctrl-C also ends the tasks that are paying."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="pyspark")
-        with _tagged(open_session().sparkContext):
+        with _tagged(open_session()):
             try:
                 yield
             except (Py4JError, PySparkException) as error:
@@ -121,17 +124,24 @@ def explained(job: Job, kind: type[RowcallError]) -> Iterator[None]:
 
 
 @contextmanager
-def _tagged(context: SparkContext) -> Iterator[None]:
-    # A tag, unlike a job group, leaves the caller's own grouping alone.
-    context.addJobTag(tag := f"rowcall-{uuid.uuid4().hex}")
+def _tagged(spark: SparkSession) -> Iterator[None]:
+    """A tag, unlike a job group, leaves the caller's own grouping alone."""
+    calls: tuple[Callable[[str], object], ...]
+    if is_connected(spark):
+        calls = spark.addTag, spark.interruptTag, spark.removeTag
+    else:
+        context = spark.sparkContext
+        calls = context.addJobTag, context.cancelJobsWithTag, context.removeJobTag
+    add, cancel, remove = calls
+    add(tag := f"rowcall-{uuid.uuid4().hex}")
     try:
         yield
     except KeyboardInterrupt:
-        context.cancelJobsWithTag(tag)
+        cancel(tag)
         raise
     finally:
         with suppress(Py4JError, OSError):  # the JVM may be what failed
-            context.removeJobTag(tag)
+            remove(tag)
 
 
 def _as_ours(error: Exception, job: Job, kind: type[RowcallError]) -> RowcallError:
@@ -139,17 +149,21 @@ def _as_ours(error: Exception, job: Job, kind: type[RowcallError]) -> RowcallErr
     if ours := _OUR_ERROR.search(text):
         own: Any = getattr(rowcall, ours[1], RowcallError)
         return own(ours[2])  # type: ignore[no-any-return]
-    message = " ".join(_causes(error) or [text.strip().partition("\n")[0]])
+    # Spark Connect gives Java's exceptions as text.
+    as_text = [text.strip().partition("\n")[0], *re.findall(r"^Caused by: \S+ (.*)", text, re.M)]
+    lines = _causes(error) or as_text
+    ends = (re.sub(r"\s*SQLSTATE: \w+", "", line) for line in dict.fromkeys([lines[0], lines[-1]]))
+    message = " ".join(ends)
     options = [*job.source.options.items(), *(job.sink.options.items() if job.sink else [])]
     for name, value in options:
         if _SECRET_OPTION.search(name) and str(value):
             message = message.replace(str(value), f"<{name}>")
     message = re.sub(r"://[^/\s]*@", "://", message)
-    return kind(f"Spark: {message}")
+    return kind(f"Spark: {shorten(message, 2 * _MESSAGE_CHARS)}")
 
 
 def _causes(error: Exception) -> list[str]:
-    """The first line of a Java exception and of its root cause, which names the real fault."""
+    """The first line of a Java exception and of each cause. The last names the real fault."""
     java = (
         error.java_exception
         if isinstance(error, Py4JJavaError)
@@ -161,6 +175,6 @@ def _causes(error: Exception) -> list[str]:
         # A Python worker's traceback ends with what it has to say.
         line = text.splitlines()[-1 if text.startswith("Traceback") else 0]
         if not line.startswith("Job aborted") or java.getCause() is None:
-            lines.append(shorten(re.sub(r"\s*SQLSTATE: \w+", "", line), _MESSAGE_CHARS))
+            lines.append(line)
         java = java.getCause()
-    return list(dict.fromkeys(lines[:1] + lines[-1:]))
+    return lines

@@ -1,33 +1,37 @@
 """A job's source as a Spark DataFrame."""
 
 import re
-from functools import reduce
-from operator import or_
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 from pyspark.errors import AnalysisException
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
 
 from rowcall import ConfigError
-from rowcall_jobs.files import csv, parquet
-from rowcall_jobs.files.format import Batches, DataError, Output, wrong_encoding
-from rowcall_jobs.files.header import column_names
+from rowcall.adapters.spark_types import column
+from rowcall_jobs.engines.spark_text import is_text_of_ours, read_text
+from rowcall_jobs.files import parquet
+from rowcall_jobs.files.format import Batches, Output, wrong_encoding
 from rowcall_jobs.files.source import FileSource, files_at, is_plain, no_source, options_fault
 from rowcall_jobs.job import Job, Table
 from rowcall_jobs.workspace import Workspace
 
-# Spark's own defaults split a cell at a line break, misread "" and \, and blank a broken row.
+# Spark's own defaults split a cell at a line break, misread "" and \, blank a broken row, and take
+# the columns of every later file by position, whatever their names.
 _CAREFUL: dict[str, dict[str, Any]] = {
-    "csv": {"header": True, "multiLine": True, "escape": '"', "mode": "FAILFAST"},
+    "csv": {
+        "header": True,
+        "multiLine": True,
+        "escape": '"',
+        "unescapedQuoteHandling": "RAISE_ERROR",
+        "mode": "FAILFAST",
+        "enforceSchema": False,
+    },
     "jsonl": {"mode": "FAILFAST"},
 }
-
-
-def column(*path: str) -> Column:
-    return sql.col(".".join("`" + name.replace("`", "``") + "`" for name in path))
 
 
 def is_ours(table: Table) -> bool:
@@ -52,13 +56,41 @@ def reader_for(spark: SparkSession, table: Table) -> Any:
     return spark.read.format(spark_format(table)).options(**options)
 
 
+def checked(data: DataFrame) -> DataFrame:
+    """Spark Connect looks at a plan, and at its files, only when asked something about it."""
+    _ = data.schema
+    return data
+
+
 def staged(spark: SparkSession, schema: pa.Schema, batches: Batches, file: Path) -> DataFrame:
     """Rows that this process has read, handed to Spark as Parquet."""
     parquet.write(Output(file, schema, {}, None, []), batches)
-    return spark.read.parquet(_literal(file))
+    try:
+        return checked(spark.read.parquet(_literal(file)))
+    except AnalysisException as error:
+        if "PATH_NOT_FOUND" in str(error):
+            raise not_mounted(file.parent) from None
+        raise
 
 
-def read_source(spark: SparkSession, job: Job, workspace: Workspace) -> DataFrame:
+def not_mounted(folder: Path) -> ConfigError:
+    return ConfigError(
+        f"Spark's machines do not all see {folder}. Mount this folder on them, or give the source "
+        "and the sink as URLs or tables."
+    )
+
+
+def check_is_not_delta(spark: SparkSession, table: Table) -> None:
+    """Its files are Parquet, but only its log knows which of their rows count."""
+    try:
+        log = spark.read.format("binaryFile").options(**table.options)
+        checked(log.load(f"{address(table)}/_delta_log"))
+    except AnalysisException:
+        return
+    raise ConfigError(f"{table} is a Delta table. Give it `format: delta`.")
+
+
+def read_source(spark: SparkSession, job: Job, workspace: Workspace, kept: ExitStack) -> DataFrame:
     source = job.source
     if source.table is not None:
         data = spark.read.options(**source.options).table(source.table)
@@ -67,23 +99,25 @@ def read_source(spark: SparkSession, job: Job, workspace: Workspace) -> DataFram
         data = staged(spark, files.schema, files.batches(), workspace.scratch / "source.parquet")
     elif is_ours(source):
         data = _local_parquet(spark, job)
-    elif source.kind == "csv":
-        data = _csv(spark, job)
+    elif is_text_of_ours(source):
+        data = read_text(spark, source, job.wanted, kept)
     else:
+        if source.format is None:
+            check_is_not_delta(spark, source)
         data = reader_for(spark, source).load(address(source))
+        if source.kind in _CAREFUL:
+            _check_text(data, source)
     if source.where is None:
         return data
+    checked(data)
     try:
-        return data.where(source.where)
+        return checked(data.where(source.where))
     except AnalysisException as error:
         raise ConfigError(f"source.where: {str(error).strip().splitlines()[0]}") from None
 
 
-def check_text(data: DataFrame, job: Job) -> None:
+def _check_text(data: DataFrame, source: Table) -> None:
     """Has Spark parse every cell of a text file that it reads itself, before the first call."""
-    source = job.source
-    if source.kind not in _CAREFUL or source.table is not None or is_ours(source):
-        return
     garbled = sql.to_json(sql.struct(*map(column, data.columns))).contains("\ufffd")
     stated = {"encoding", "charset"} & source.options.keys()
     if data.select(sql.max(garbled)).collect()[0][0] and not stated:
@@ -101,30 +135,6 @@ def _local_parquet(spark: SparkSession, job: Job) -> DataFrame:
         # Spark reads the largest file first.
         return data.orderBy("_metadata.file_path", "_metadata.row_index")
     return data
-
-
-def _csv(spark: SparkSession, job: Job) -> DataFrame:
-    source = job.source
-    if str(source.options.get("header", True)).lower() != "true":
-        return reader_for(spark, source).load(address(source))  # type: ignore[no-any-return]
-    top = spark.read.text(str(address(source))).limit(csv.LINES_SEARCHED).collect()
-    lines = [f"{row[0]}\n" for row in top]
-    reader = reader_for(spark, source)
-    if any("\0" in line for line in lines[:1]):
-        if not {"encoding", "charset"} & source.options.keys():
-            raise wrong_encoding(source, source.options)
-    else:
-        delimiter, rows = csv.find_layout(lines, source.options, job.wanted, source)
-        if any(rows[:-1]) and "comment" not in source.options:
-            raise DataError(
-                f"{source}: the header is row {len(rows)}, and Spark needs it first. Remove the "
-                "rows above it, or copy the file to this machine."
-            )
-        reader = reader.option("sep", delimiter)
-    # Otherwise Spark takes the columns of every later file by position, whatever their names.
-    data: DataFrame = reader.option("enforceSchema", False).load(address(source))
-    data = data.toDF(*column_names(data.columns, source))
-    return data.where(reduce(or_, (column(name).isNotNull() for name in data.columns)))
 
 
 def _literal(path: Path) -> str:

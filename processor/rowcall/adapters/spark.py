@@ -21,7 +21,7 @@ from rowcall.adapters.spark_fetch import fetch_arrow
 from rowcall.adapters.spark_pick import SparkPicked, matching, pick_rows
 from rowcall.adapters.spark_placement import placement_of
 from rowcall.adapters.spark_scan import scan_frame
-from rowcall.adapters.spark_types import SPARK_VERSION, arrow_type_of
+from rowcall.adapters.spark_types import SPARK_VERSION, arrow_type_of, column
 from rowcall.adapters.spark_udf import answers, over_rows
 from rowcall.columns import Column
 from rowcall.ledger.worst_case import worst_costs
@@ -84,7 +84,7 @@ class SparkFrame:
         return SparkPicked(
             table.select(range(width)).rename_columns(self.names),
             positions,
-            {plan.run: column.combine_chunks() for plan, column in fetched},
+            {plan.run: each.combine_chunks() for plan, each in fetched},
             self._draws_of,
         )
 
@@ -112,20 +112,16 @@ class SparkFrame:
         return self._data if self._plain else self._data.toDF(*self._own_names)
 
     def _arguments(self, plan: Plan) -> list[SparkColumn]:
-        arguments = [self._value(column) for column in plan.columns]
+        arguments = list(map(self._value, plan.columns))
         return [*arguments, self._draw(plan)] if plan.task.samples else arguments
 
     def _draw(self, plan: Plan) -> SparkColumn:
-        parts = [self._value(column) for column in plan.key] or map(_named, self._own_names)
+        parts = list(map(self._value, plan.key)) or map(column, self._own_names)
         row = sql.struct(*(part.alias(str(index)) for index, part in enumerate(parts)))
         # JSON, because Spark hashes no maps; its default format would drop microseconds.
         times = "yyyy-MM-dd'T'HH:mm:ss.SSSSSS"
         formats = {"timestampFormat": f"{times}XXX", "timestampNTZFormat": times}
         return sql.sha2(sql.to_json(row, formats), 256)
 
-    def _value(self, column: Column) -> SparkColumn:
-        return _named(self._own_names[column.position], *column.path[1:])
-
-
-def _named(*path: str) -> SparkColumn:
-    return sql.col(".".join(f"`{name.replace('`', '``')}`" for name in path))
+    def _value(self, found: Column) -> SparkColumn:
+        return column(self._own_names[found.position], *found.path[1:])

@@ -18,9 +18,14 @@ _NO_BOUND = 2**31 - 1
 _sees_our_files: WeakKeyDictionary[SparkSession, bool] = WeakKeyDictionary()
 
 
+def is_connected(session: SparkSession) -> bool:
+    """Whether it is Spark Connect, which has no `sparkContext` and no JVM at hand."""
+    return ".connect." in type(session).__module__
+
+
 def placement_of(data: DataFrame) -> Placement:
     session = data.sparkSession
-    connected = ".connect." in type(session).__module__
+    connected = is_connected(session)
     # A session's own settings may hold values that were given too late to have any effect.
     setting = _on_server(session) if connected else session.sparkContext.getConf().get
     if not re.fullmatch(r"local(\[.*\])?", setting("spark.master") or ""):

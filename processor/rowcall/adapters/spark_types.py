@@ -1,8 +1,9 @@
-"""Spark's types in Arrow's terms, on every supported version."""
+"""Spark's types in Arrow's terms, and its columns by name, on every supported version."""
 
 import pyarrow as pa
 import pyspark
-from pyspark.sql import types
+from pyspark.sql import Column, types
+from pyspark.sql import functions as sql
 from pyspark.sql.pandas.types import to_arrow_type
 
 SPARK_VERSION = tuple(map(int, pyspark.__version__.split(".")[:2]))
@@ -13,6 +14,11 @@ _IN_UTC = {"timezone": "UTC"} if "timezone" in (to_arrow_type.__kwdefaults__ or 
 
 def arrow_type_of(kind: types.DataType) -> pa.DataType:
     return to_arrow_type(kind, **_IN_UTC)  # type: ignore[arg-type]
+
+
+def column(*path: str) -> Column:
+    """A column, or a field inside one, whatever characters the names hold."""
+    return sql.col(".".join(f"`{name.replace('`', '``')}`" for name in path))
 
 
 def numbered(kind: types.StructType) -> types.StructType:

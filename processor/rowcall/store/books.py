@@ -52,6 +52,11 @@ def trade(
     return grant, granted_at
 
 
+def spent_by(connection: sa.Connection, plan: Plan) -> float:
+    stored = connection.scalar(sa.select(books.c.book).where(books.c.work == work_of(plan)))
+    return 0 if stored is None else _read_book(stored).spent_by_budget.get(plan.budget, 0)
+
+
 class Account:
     """A run's spend as the driver keeps it, in a file, when the tasks share no store."""
 

@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Protocol
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 
 from rowcall_jobs.engines.spark_sinks.by_format import FILE_FORMATS, FormatSink
 from rowcall_jobs.engines.spark_sinks.folder import FolderSink
 from rowcall_jobs.engines.spark_sinks.table import TableSink
-from rowcall_jobs.engines.spark_source import is_ours, staged
+from rowcall_jobs.engines.spark_source import is_ours, not_mounted, staged
 from rowcall_jobs.files.sink import FileSink, RejectsFile
-from rowcall_jobs.files.source import FileSource
+from rowcall_jobs.files.source import FileSource, data_files
 from rowcall_jobs.job import Sink, Table
 from rowcall_jobs.sinks import Layout
 from rowcall_jobs.workspace import remove
@@ -85,6 +86,10 @@ class _OurFiles:
         settings.set(name, "TIMESTAMP_MICROS")  # the default type records no zone
         try:
             rows.write.parquet(f"file://{folder}")
+            # What an executor writes to a disk of its own is left out, with no error from Spark.
+            found = [pq.read_metadata(file).num_rows for file in data_files(folder)]
+            if not found or sum(found) != rows.count():
+                raise not_mounted(self._scratch)
             yield FileSource(Table(path=folder), [])
         finally:
             settings.set(name, usual)

@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import reduce
-from operator import add
 from typing import Any
 
 from py4j.protocol import Py4JJavaError
@@ -12,19 +10,11 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 from pyspark.sql.types import StringType, StructType
 
-from rowcall_jobs.engines.spark_source import (
-    address,
-    column,
-    reader_for,
-    spark_format,
-)
+from rowcall.adapters.spark_types import column
+from rowcall_jobs.engines.spark_source import address, reader_for, spark_format
 from rowcall_jobs.files.csv import FORMULA, NUMBER
 from rowcall_jobs.job import Sink
-from rowcall_jobs.sinks import (
-    Layout,
-    already_exists,
-    partition_columns,
-)
+from rowcall_jobs.sinks import Layout, already_exists, partition_columns
 
 FILE_FORMATS = ("parquet", "orc", "avro", "csv", "jsonl", "text", "xml")
 _FLAT_FORMATS = ("csv", "jdbc")
@@ -38,6 +28,8 @@ _CAREFUL: dict[str, dict[str, Any]] = {
     },
     "jsonl": {"ignoreNullFields": False},
 }
+# Delta would otherwise keep the old columns, and under a session's setting the old partitions.
+_REPLACES_ALL = {"delta": {"overwriteSchema": True, "partitionOverwriteMode": "static"}}
 _ABSENT = re.compile(r"not[ _]exist|n.t exist|not[ _]found|no such|invalid object", re.I)
 
 
@@ -75,13 +67,12 @@ class FormatSink:
         if self._appends:
             return True  # trying to write has made it
         try:
-            self._read(None)
+            return not self._read(None).isEmpty()
         except (Py4JJavaError, PySparkException) as error:
             # Each format has its own words for a table that is not there.
             if "DATA_SOURCE_NOT_FOUND" in str(error) or not _ABSENT.search(str(error)):
                 raise
             return False
-        return True
 
     def _read(self, schema: StructType | None) -> DataFrame:
         reader = reader_for(self._spark, self._sink)
@@ -92,14 +83,18 @@ class FormatSink:
         return existing
 
     def _try_writing(self, empty: DataFrame) -> None:
-        if self._appends:
+        """Adding no rows finds, before any is paid for, a column or a place that it refuses."""
+        if self._sink.mode != "overwrite" or not self._exists():
             self._commit(empty)
-        elif self._sink.mode == "overwrite":
-            self._exists()
 
     def _commit(self, rows: DataFrame) -> None:
-        mode = "append" if self._appends else self._sink.mode
-        self._writer(rows).mode(mode).save(address(self._sink))
+        if self._sink.mode == "overwrite":
+            self._replacer(rows, self._sink.kind).save(address(self._sink))
+        else:
+            self._writer(rows).mode("append").save(address(self._sink))
+
+    def _replacer(self, rows: DataFrame, kind: str) -> Any:
+        return self._writer(rows).options(**_REPLACES_ALL.get(kind, {})).mode("overwrite")
 
     def _writer(self, rows: DataFrame) -> Any:
         sink = self._sink
@@ -121,9 +116,8 @@ class FormatSink:
                     value = sql.when(runs, sql.concat(sql.lit("'"), value)).otherwise(value)
                 columns.append(value.alias(name))
         if guards:
-            self.guarded_cells += rows.select(reduce(add, map(sql.count_if, guards))).collect()[0][
-                0
-            ]
+            (counts,) = rows.select(*map(sql.count_if, guards)).collect()
+            self.guarded_cells += sum(counts)
         return rows.select(*columns)
 
 

@@ -6,16 +6,12 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from rowcall import ConfigError
+from rowcall.adapters.spark_placement import is_connected
 from rowcall_jobs.engines.spark_sinks.by_format import TYPED_FORMATS, FormatSink
-from rowcall_jobs.engines.spark_source import (
-    address,
-)
+from rowcall_jobs.engines.spark_source import address, check_is_not_delta
 from rowcall_jobs.files.format import SinkError
 from rowcall_jobs.files.source import is_data
-from rowcall_jobs.sinks import (
-    check_same_columns,
-    other_type,
-)
+from rowcall_jobs.sinks import check_same_columns, other_type
 
 
 class FolderSink(FormatSink):
@@ -26,11 +22,18 @@ class FolderSink(FormatSink):
 
     def _recover(self) -> None:
         spark: Any = self._spark
+        if is_connected(spark):
+            raise ConfigError(
+                f"sink: Spark Connect cannot move finished files into {self._sink}. Write to a "
+                "table, or use `format: delta` or a classic session."
+            )
+        check_is_not_delta(spark, self._sink)
         self._path = spark._jvm.org.apache.hadoop.fs.Path
         self._target = self._path(address(self._sink))
-        self._files = self._target.getFileSystem(
-            spark._jsparkSession.sessionState().newHadoopConf()
-        )
+        settings = spark._jsparkSession.sessionState().newHadoopConf()
+        for name, value in self._sink.options.items():  # as Spark's writer does, for credentials
+            settings.set(name, str(value))
+        self._files = self._target.getFileSystem(settings)
         if self._target.getParent() is None:
             raise ConfigError(f"sink: name a folder inside {self._sink}, not its root.")
         self._new, self._old = (

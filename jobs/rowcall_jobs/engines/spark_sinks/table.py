@@ -45,7 +45,7 @@ class TableSink(FormatSink):
             self._writer(rows).saveAsTable(self._name)
         elif provider is not None and provider not in (*FILE_FORMATS, "json", "hive"):
             # Delta, Iceberg and their like replace a table in one commit, and keep its history.
-            self._draft(rows).format(provider).saveAsTable(self._name)
+            self._replacer(rows, provider).format(provider).saveAsTable(self._name)
         else:
             self._draft(rows).saveAsTable(self._new)
             self._spark.sql(f"DROP TABLE IF EXISTS {self._old}")
