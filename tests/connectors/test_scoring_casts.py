@@ -62,6 +62,7 @@ def test_values_that_fit(value, target, expected):
         ("2026-02-30", TIMESTAMP, "not a time"),
         ("NA", pa.float64(), "not a number"),
         ("0x10", pa.int64(), "not a number"),
+        pytest.param("1" * 10**6 + "x", pa.int64(), "not a number", id="a million digits"),
         ("1e999", pa.float64(), "too large"),
         (1e39, pa.float32(), "too large"),
         ("1.5", pa.int64(), "not a whole number"),

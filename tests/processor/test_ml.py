@@ -194,6 +194,10 @@ def test_without_a_signature_the_order_is_listed_and_large_longs_stay_exact(serv
         assert processor.predict(a=1, b=2) == 2
 
 
+def test_columns_that_pandas_numbered_are_listed_in_order(zoo):
+    assert outcomes(zoo.processor("numbered", inputs=["b", "a"]), {"a": [1], "b": [3]}) == [2]
+
+
 def test_bad_rows_are_found_by_halving_and_their_errors_quote_no_other_row(served):
     data = {"x": [1000.5 + row if row != 7 else 7.0 for row in range(100)]}
     result = served("picky")(pa.table(data)).to_pydict()

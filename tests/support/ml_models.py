@@ -103,6 +103,10 @@ _PYFUNCS = {
         ModelSignature(_tensors(("int64", (-1, -1))), _tensors(("int64", (-1,)))),
     ),
     "bare": (_plain("return x.iloc[:, 0]"), None),
+    "numbered": (
+        _plain("return x[0].to_numpy() - x[1].to_numpy()"),
+        infer_signature(pd.DataFrame(np.ones((5, 2))), np.ones(5)),
+    ),
     "picky": (
         _plain("assert not (x['x'] % 100 == 7).any(); return x['x'].to_numpy() + 1"),
         ModelSignature(_NUMBER, _tensors(("float64", (-1,)))),
@@ -131,6 +135,7 @@ _PYFUNCS = {
     ),
 }
 PYFUNCS = list(_PYFUNCS)
+NOT_ON_MLSERVER = {"heads", "numbered"}
 
 
 def save_pyfunc(name, path):

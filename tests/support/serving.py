@@ -119,10 +119,11 @@ def tensor(name, datatype, shape=(-1,), content_type=None):
 
 
 def _mlflow_models(zoo):
-    from tests.support.ml_models import PYFUNCS
+    from tests.support.ml_models import NOT_ON_MLSERVER, PYFUNCS
 
     runtime = "mlserver_mlflow.MLflowRuntime"
-    return [model(name, runtime, zoo.folder / name) for name in ["iris", *PYFUNCS]]
+    names = [name for name in ["iris", *PYFUNCS] if name not in NOT_ON_MLSERVER]
+    return [model(name, runtime, zoo.folder / name) for name in names]
 
 
 def _other_models(folder):

@@ -1,5 +1,6 @@
 """Casts a column to a model's type on the client, since servers coerce in silence."""
 
+from collections import Counter
 from typing import Any
 
 import msgspec
@@ -191,7 +192,9 @@ def _from_nested(column: pa.Array, target: pa.DataType, zone: str | None) -> Cas
             for field in target
         }
     elif types.is_struct(source):
-        names = [_as_spelt_in(target, field.name, source) for field in source]
+        names = (
+            _as_spelt_in(target.names, source.names) if types.is_struct(target) else source.names
+        )
         parts = dict(zip(names, column.flatten(), strict=True))
     else:
         raise NeverFitsError
@@ -212,17 +215,18 @@ def _from_nested(column: pa.Array, target: pa.DataType, zone: str | None) -> Cas
     return pa.StructArray.from_arrays(children, fields=fields, mask=missing), faults
 
 
-def _as_spelt_in(target: pa.DataType, name: str, source: pa.DataType) -> str:
+def _as_spelt_in(wanted: list[str], given: list[str]) -> list[str]:
     """Members are matched as columns are: ignoring case and outer spaces, where that is clear."""
+    spellings = {folded(name): name for name in wanted}
+    ours, theirs = Counter(map(folded, given)), Counter(map(folded, wanted))
+    return [
+        spellings[folded(name)] if ours[folded(name)] == theirs[folded(name)] == 1 else name
+        for name in given
+    ]
 
-    def alike(kind: pa.DataType) -> list[str]:
-        return [each.name for each in kind if each.name.strip().casefold() == folded]
 
-    folded = name.strip().casefold()
-    if types.is_struct(target) and name not in target.names:
-        wanted = alike(target)
-        return wanted[0] if len(wanted) == len(alike(source)) == 1 else name
-    return name
+def folded(name: str) -> str:
+    return name.strip().casefold()
 
 
 def _items_cast(column: pa.Array, target: pa.DataType, zone: str | None) -> Cast:

@@ -132,7 +132,7 @@ def _infinite(column: pa.Array) -> pa.Array | None:
 
 def _holds_a_null_that_would_change(column: pa.Array) -> pa.Array | None:
     item = column.type.value_type if is_list(column.type) else ANY
-    if item not in (pa.string(), pa.bool_(), pa.int64()):
+    if item not in (pa.string(), pa.bool_(), pa.int32(), pa.int64()):
         return None
     holds = np.zeros(len(column), dtype=bool)
     holds[owners_of(column, np.flatnonzero(column.flatten().is_null()))] = True

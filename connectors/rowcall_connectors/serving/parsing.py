@@ -17,7 +17,7 @@ from rowcall_connectors.status import shorten
 
 Faults = dict[int, str]
 
-_NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,4})?"
+_NUMBER = r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,4})?"
 _NOT_FINITE = r"(?i:[+-]?(nan|inf|infinity))"
 _SHORT_INTEGER = r"-?[0-9]{1,18}"
 _SEPARATED = re.compile(r"[+-]?[0-9][0-9.,' \u00a0\u202f]*")

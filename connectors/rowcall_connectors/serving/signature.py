@@ -110,6 +110,9 @@ def signature_of(mlmodel: dict[str, Any]) -> Signature:
     saved = None
     if flavors.get("transformers", {}).get("task") == "text-generation":
         saved = flavors.get("python_function", {}).get("config") or {}
+    # pandas' default labels are numbers, which the server makes itself but finds under no text.
+    if [each.get("name") for each in inputs] == list(range(len(inputs))):
+        inputs = [each | {"name": None} for each in inputs]
     from_type_hint = bool(mlmodel.get("is_signature_from_type_hint"))
     return Signature(
         tuple(map(_field if from_type_hint else _enforced_input, inputs)),

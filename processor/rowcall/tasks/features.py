@@ -10,7 +10,7 @@ from pyarrow import types
 from rowcall.columns import Column, Schema, match_inputs
 from rowcall.tasks.texts import null_inputs
 from rowcall_connectors.errors import ConfigError
-from rowcall_connectors.serving.casts import is_text
+from rowcall_connectors.serving.casts import folded, is_text
 from rowcall_connectors.wire import Failure
 
 
@@ -22,26 +22,22 @@ def match_features(
         _check_order(names, mapped)
         present = set(names[: len(mapped)])
     else:
-        columns = set(map(_folded, frame.names))
-        present = {name for name in names if name in mapped or _folded(name) in columns}
+        columns = set(map(folded, frame.names))
+        present = {name for name in names if name in mapped or folded(name) in columns}
     used = [name for name in names if name in present or name not in optional]
     return match_inputs(used, mapped, frame)
 
 
 def _check_order(names: list[str], listed: list[str]) -> None:
     """A list of the features' own names in another order may mean a swap, or not."""
-    own = {_folded(name): name for name in names}
+    own = {folded(name): name for name in names}
     for name, column in zip(names, listed, strict=False):
-        namesake = own.get(_folded(column), name)
-        if _folded(namesake) != _folded(name):
+        namesake = own.get(folded(column), name)
+        if folded(namesake) != folded(name):
             raise ConfigError(
                 f"inputs is a list, so its column {column!r} would be sent as {name!r}, not as "
                 f"{namesake!r}. Leave `inputs` out to match by name, or make it a mapping."
             )
-
-
-def _folded(name: str) -> str:
-    return name.strip().casefold()
 
 
 def with_nulls_handled(
