@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 from typing_extensions import Self
 
-from rowcall.adapters.arrow_pick import pick_rows
+from rowcall.adapters.arrow_pick import take_rows
 from rowcall.adapters.arrow_scan import scan_batches
 from rowcall.adapters.convert import draws_of, to_pandas, value_of
 from rowcall.adapters.scan import Measure, Scan
@@ -49,10 +49,9 @@ class ArrowFrame:
                 "A RecordBatchReader can be read only once, so a preview would use it up. "
                 "Preview a table or a rowcall.ArrowSource."
             )
-        found = pick_rows(self._batches(None), self.names, selection)
-        rows = [row for _, row in found]
-        table = pa.Table.from_batches(rows) if rows else self._data.schema.empty_table()
-        return ArrowPicked(table, [position for position, _ in found])
+        positions, rows = take_rows(self._batches(None), self.names, selection)
+        table = self._data.schema.empty_table() if rows is None else pa.table(rows)
+        return ArrowPicked(table, positions)
 
     def scan(self, measure: Measure) -> Scan:
         positions = sorted({column.position for column in measure.columns}) or [0]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -15,22 +16,49 @@ from rowcall_connectors.errors import ConfigError, hint
 Indices = npt.NDArray[np.int64]
 Candidates = Iterable[tuple[pa.RecordBatch, int, Indices]]
 """A batch, the position of its first row, and its rows that meet the condition."""
-Found = list[tuple[int, pa.RecordBatch]]
-"""Positions and their rows."""
+_PARTS_HELD = 16
+
+
+class _Part(NamedTuple):
+    """Rows that were copied out of their batch."""
+
+    rows: pa.RecordBatch
+    positions: Indices
+    keys: npt.NDArray[np.float64] | Indices
+    """What they were picked by: a rank, or a drawn number."""
+
+    def take(self, indices: Indices) -> "_Part":
+        return _Part(_copied(self.rows, indices), self.positions[indices], self.keys[indices])
+
+
+def take_rows(
+    batches: Iterable[pa.RecordBatch], names: Sequence[str], selection: Selection
+) -> tuple[list[int], pa.RecordBatch | None]:
+    """Positions, and the rows if there are any.
+
+    `names` are all the columns of the data, of which `batches` may hold fewer.
+    """
+    candidates = _candidates(batches, names, selection.where)
+    if selection.random is not None:
+        parts = _at_random(candidates, selection.random, selection.mixed_seed)
+    else:
+        parts = _at_ranks(candidates, selection)
+    if not parts:
+        return [], None
+    found = _joined(parts)
+    if selection.rows is None:
+        found = found.take(np.argsort(found.positions))
+    else:
+        found = found.take(np.searchsorted(found.keys, selection.rows))
+    return found.positions.tolist(), found.rows
 
 
 def pick_rows(
     batches: Iterable[pa.RecordBatch], names: Sequence[str], selection: Selection
-) -> Found:
-    """`names` are all the columns of the data, of which `batches` may hold fewer."""
-    candidates = _candidates(batches, names, selection.where)
-    if selection.random is not None:
-        return _at_random(candidates, selection.random, selection.mixed_seed)
-    found, count = _at_ranks(candidates, selection.rows or range(selection.most))
-    if selection.rows is None:
-        return list(found.values())
-    selection.check_within(count)
-    return [found[rank] for rank in selection.rows]
+) -> list[tuple[int, pa.RecordBatch]]:
+    """Each position with its row."""
+    positions, rows = take_rows(batches, names, selection)
+    return [] if rows is None else [(at, rows.slice(row, 1)) for row, at in enumerate(positions)]
 
 
 def mentioned(names: Sequence[str], condition: str | None) -> list[int]:
@@ -90,39 +118,56 @@ class _Condition:
             self._connection.close()
 
 
-def _at_ranks(
-    candidates: Candidates, ranks: Iterable[int]
-) -> tuple[dict[int, tuple[int, pa.RecordBatch]], int]:
-    """The rows found, and how many candidates were seen. It stops reading at the last one."""
-    waiting = sorted(set(ranks), reverse=True)
-    found, seen = {}, 0
+def _at_ranks(candidates: Candidates, selection: Selection) -> list[_Part]:
+    """It stops reading at the last of them."""
+    ranks = np.unique(selection.rows or range(selection.most))
+    parts, seen = [], 0
     for batch, start, matching in candidates:
-        while waiting and waiting[-1] < seen + len(matching):
-            row = int(matching[waiting[-1] - seen])
-            found[waiting.pop()] = (start + row, _copied(batch, row))
+        if len(here := ranks[(ranks >= seen) & (ranks < seen + len(matching))]):
+            rows = matching[here - seen]
+            parts.append(_Part(_copied(batch, rows), start + rows, here))
+            parts = parts if len(parts) < _PARTS_HELD else [_joined(parts)]
         seen += len(matching)
-        if not waiting:
+        if seen > ranks[-1]:
             break
-    return found, seen
+    selection.check_within(seen)
+    return parts
 
 
-def _at_random(candidates: Candidates, count: int, seed: int) -> Found:
+def _at_random(candidates: Candidates, count: int, seed: int) -> list[_Part]:
     """Each row draws a number and the smallest win, however the rows are cut into batches."""
     generator = np.random.default_rng(seed)
-    best: list[tuple[float, int, pa.RecordBatch]] = []
+    parts: list[_Part] = []
+    bar = 1.0
     for batch, start, matching in candidates:
         numbers = generator.random(len(matching))
-        better = np.flatnonzero(numbers < (best[-1][0] if len(best) == count else 1))
+        if not len(better := np.flatnonzero(numbers < bar)):
+            continue
         if len(better) > count:
             better = better[np.argpartition(numbers[better], count)[:count]]
-        best += [
-            (number, start + row, _copied(batch, row))
-            for number, row in zip(numbers[better], matching[better].tolist(), strict=True)
-        ]
-        best = sorted(best)[:count]
-    return sorted((position, row) for _, position, row in best)
+        rows = matching[better]
+        parts.append(_Part(_copied(batch, rows), start + rows, numbers[better]))
+        held = np.concatenate([part.keys for part in parts])
+        if len(held) >= count:
+            bar = np.partition(held, count - 1)[count - 1]
+        if len(parts) >= _PARTS_HELD or len(held) > 2 * count:
+            parts = [_joined(_up_to(bar, parts))]
+    return _up_to(bar, parts)
 
 
-def _copied(batch: pa.RecordBatch, row: int) -> pa.RecordBatch:
+def _up_to(bar: float, parts: list[_Part]) -> list[_Part]:
+    return [part.take(np.flatnonzero(part.keys <= bar)) for part in parts]
+
+
+def _joined(parts: list[_Part]) -> _Part:
+    """Each batch costs some hundred bytes a column, however few its rows."""
+    rows, positions, keys = zip(*parts, strict=True)
+    return _Part(pa.concat_batches(rows), np.concatenate(positions), np.concatenate(keys))
+
+
+def _copied(batch: pa.RecordBatch, rows: Indices) -> pa.RecordBatch:
     """A slice alone would keep its whole batch in memory."""
-    return pa.concat_batches([batch.slice(row, 1)])
+    try:
+        return batch.take(rows)
+    except pa.ArrowNotImplementedError:  # string views and run ends have no such kernel
+        return pa.concat_batches([batch.slice(0, 0), *(batch.slice(row, 1) for row in rows)])

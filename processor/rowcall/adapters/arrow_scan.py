@@ -43,7 +43,8 @@ def scan_batches(batches: Iterable[tuple[int, Mapping[int, pa.Array]]], measure:
             hashes = None
             if measure.identity is not None:
                 hashes = _hashes(connection, [texts[each] for each in measure.identity], count)
-            groups.add(sizes[sent], None if hashes is None else hashes[sent])
+            kept = slice(None) if sent.all() else sent
+            groups.add(sizes[kept], None if hashes is None else hashes[kept])
     return Scan(excluded, null_inputs, groups.summary(shares_calls=measure.identity is not None))
 
 
@@ -79,26 +80,39 @@ def _hashes(connection: Any, texts: list[pa.Array], count: int) -> npt.NDArray[n
     return np.asarray(hashed.fetchnumpy()["h"], dtype=np.uint64)
 
 
+def _group_of(sizes: npt.NDArray[np.int64]) -> npt.NDArray[np.intp]:
+    return (np.log2(sizes + 1) * GROUPS_PER_DOUBLING).astype(np.intp)
+
+
 class _Groups:
     """Counts distinct rows exactly up to a million, then from the share with the lowest hashes."""
 
     def __init__(self) -> None:
         self._rows = np.zeros(_GROUPS, dtype=np.int64)
-        self._total = np.zeros(_GROUPS)
+        self._total = np.zeros(_GROUPS, dtype=np.int64)
         self._smallest = np.full(_GROUPS, np.iinfo(np.int64).max)
         self._largest = np.zeros(_GROUPS, dtype=np.int64)
         self._hashes = [np.zeros(0, dtype=np.uint64)]
         self._halvings = 0
 
     def add(self, sizes: npt.NDArray[np.int64], hashes: npt.NDArray[np.uint64] | None) -> None:
-        group = (np.log2(sizes + 1) * GROUPS_PER_DOUBLING).astype(np.intp)
-        self._rows += np.bincount(group, minlength=_GROUPS)
-        self._total += np.bincount(group, sizes, minlength=_GROUPS)
-        np.minimum.at(self._smallest, group, sizes)
-        np.maximum.at(self._largest, group, sizes)
+        if sizes.max(initial=0) < len(sizes):
+            # Many short rows have few sizes, so the rest is done once for each size.
+            rows = np.bincount(sizes)
+            each = np.flatnonzero(rows)
+            rows = rows[each]
+        else:
+            each, rows = np.unique(sizes, return_counts=True)
+        group = _group_of(each)
+        np.add.at(self._rows, group, rows)
+        np.add.at(self._total, group, rows * each)
+        np.minimum.at(self._smallest, group, each)
+        np.maximum.at(self._largest, group, each)
         if hashes is not None:
+            kept = np.flatnonzero(self._is_kept(hashes))
             # A hash carries its group in its lowest bits.
-            self._hashes.append(self._kept(hashes & ~_GROUP_BITS | group.astype(np.uint64)))
+            groups = _group_of(sizes[kept]).astype(np.uint64)
+            self._hashes.append(hashes[kept] & ~_GROUP_BITS | groups)
             if sum(map(len, self._hashes)) > 2 * _HASHES_KEPT:
                 self._merge()
 
@@ -118,13 +132,13 @@ class _Groups:
             groups.append(SizeGroup(rows, total, smallest, largest, distinct, error))
         return groups
 
-    def _kept(self, hashes: npt.NDArray[np.uint64]) -> npt.NDArray[np.uint64]:
-        return hashes[hashes <= np.uint64(2 ** (64 - self._halvings) - 1)]
+    def _is_kept(self, hashes: npt.NDArray[np.uint64]) -> npt.NDArray[np.bool_]:
+        return hashes <= np.uint64(2 ** (64 - self._halvings) - 1)
 
     def _merge(self) -> None:
         ordered = np.sort(np.concatenate(self._hashes))
         hashes = np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
         while len(hashes) > _HASHES_KEPT:
             self._halvings += 1
-            hashes = self._kept(hashes)
+            hashes = hashes[self._is_kept(hashes)]
         self._hashes = [hashes]

@@ -26,20 +26,25 @@ def fetch_arrow(data: DataFrame) -> pa.Table:
     """
     fields = data.schema.fields
     names = [f"c{position}" for position in range(len(fields))]
-    carried = [
-        _carried(sql.col(name), field.dataType) for name, field in zip(names, fields, strict=True)
-    ]
-    rows = data.toDF(*names).select([column for column, _ in carried]).collect()
-    columns = [
-        pa.array([row[position] for row in rows], arrow_type_of(kind))
-        for position, (_, kind) in enumerate(carried)
-    ]
+    kinds = {name: field.dataType for name, field in zip(names, fields, strict=True)}
+    # Each expression is several round trips to the JVM, so plain columns get none.
+    changed = {}
+    for name, kind in kinds.items():
+        if not _is_plain(kind):
+            changed[name], kinds[name] = _carried(sql.col(name), kind)
+    rows = data.toDF(*names).withColumns(changed).collect()
+    values = zip(*rows, strict=True) if rows else [()] * len(names)
+    columns = list(map(pa.array, values, map(arrow_type_of, kinds.values())))
     return pa.table(columns, names=[field.name for field in fields])
+
+
+def _is_plain(kind: types.DataType) -> bool:
+    return isinstance(kind, _PLAIN) or kind.typeName().startswith("time(")
 
 
 def _carried(value: Column, kind: types.DataType) -> tuple[Column, types.DataType]:
     """A form of `value` that survives `collect`, and the type that it is to be read as."""
-    if isinstance(kind, _PLAIN) or kind.typeName().startswith("time("):
+    if _is_plain(kind):
         return value, kind
     if isinstance(kind, types.TimestampType):
         # It would come in the driver's own time zone, with no offset.

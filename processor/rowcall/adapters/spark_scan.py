@@ -1,8 +1,7 @@
 """Measures a Spark DataFrame for a forecast: one aggregation, with no Python on the executors."""
 
 from collections.abc import Callable
-from functools import reduce
-from operator import or_
+from operator import add, or_
 
 import pyarrow as pa
 from pyspark.sql import Column as SparkColumn
@@ -22,23 +21,33 @@ _OFFSET_BYTES = len("+00:00")
 
 
 def scan_frame(data: DataFrame, value: Callable[[Column], SparkColumn], measure: Measure) -> Scan:
-    sizes = (uses * _size(value(column), column.type) for column, uses in measure.sized)
-    size = sum((sql.coalesce(each, sql.lit(0)) for each in sizes), sql.lit(0).cast("long"))
-    missing = (_is_missing(value(column), column.type) for column in measure.required)
-    wanted = sql.lit(True) if measure.when is None else value(measure.when).cast("boolean")
-    group = (
-        sql.when(~sql.coalesce(wanted, sql.lit(False)), _EXCLUDED)
-        .when(reduce(or_, missing, sql.lit(False)), _NULL_INPUT)
-        .otherwise(sql.floor(sql.log2(size + 1) * GROUPS_PER_DOUBLING))
-    )
-    totals = [sql.count("*"), sql.sum(size), sql.min(size), sql.max(size)]
+    values = {column: value(column) for column in measure.columns}
+    zero, false, nothing = sql.lit(0).cast("long"), sql.lit(False), sql.lit("")
+    sizes = [uses * sql.coalesce(_size(values[c], c.type), zero) for c, uses in measure.sized]
+    missing = [_is_missing(values[column], column.type) for column in measure.required]
+    wanted = ~false if measure.when is None else values[measure.when].cast("boolean")
+    unsent = sql.when(~sql.coalesce(wanted, false), _EXCLUDED)
+    unsent = unsent.when(_combined(or_, missing or [false]), _NULL_INPUT)
+    # Named first, or Spark would work the size out anew for each use.
+    facts = [_combined(add, sizes or [zero]).alias("size"), unsent.alias("unsent")]
+    totals = [sql.count("*"), sql.sum("size"), sql.min("size"), sql.max("size")]
     if measure.identity is not None:
-        texts = (sql.coalesce(_text(value(c), c.type), sql.lit("")) for c in measure.identity)
-        sketch = sql.hll_sketch_agg(sql.xxhash64(sql.lit(0), *texts), _SKETCH_BITS)
-        totals.append(sql.hll_sketch_estimate(sketch))
-    found = {row[0]: row[1:] for row in data.groupBy(group).agg(*totals).collect()}
+        texts = (sql.coalesce(_text(values[c], c.type), nothing) for c in measure.identity)
+        facts.append(sql.xxhash64(zero, *texts).alias("hash"))
+        totals.append(sql.hll_sketch_estimate(sql.hll_sketch_agg("hash", _SKETCH_BITS)))
+    group = sql.coalesce("unsent", sql.floor(sql.log2(sql.col("size") + 1) * GROUPS_PER_DOUBLING))
+    found = {row[0]: row[1:] for row in data.select(facts).groupBy(group).agg(*totals).collect()}
     excluded, null_inputs = (found.pop(key, (0,))[0] for key in (_EXCLUDED, _NULL_INPUT))
     return Scan(excluded, null_inputs, [_group(*found[key]) for key in sorted(found)])
+
+
+def _combined(
+    join: Callable[[SparkColumn, SparkColumn], SparkColumn], parts: list[SparkColumn]
+) -> SparkColumn:
+    """In halves: Spark plans a chain of a thousand terms in quadratic time."""
+    if not (half := len(parts) // 2):
+        return parts[0]
+    return join(_combined(join, parts[:half]), _combined(join, parts[half:]))
 
 
 def _group(

@@ -12,7 +12,7 @@ from pyspark.ml.linalg import Vectors
 
 import rowcall
 from rowcall import ArrowSource, ConfigError, Processor
-from rowcall.adapters.arrow_pick import pick_rows
+from rowcall.adapters.arrow_pick import take_rows
 from rowcall.preview.selection import Selection
 
 CLOCK_CHANGE = [dt.datetime(2026, 10, 25, hour, 30, tzinfo=dt.timezone.utc) for hour in (0, 1)]
@@ -137,9 +137,9 @@ def test_a_reader_is_not_used_up(llm):
 
 def positions(count, size, **way):
     batches = pa.table({"v": pa.array(range(count), pa.int64())}).to_batches(size)
-    found = pick_rows(batches, ["v"], Selection(**way))
-    assert all(row["v"][0].as_py() == position for position, row in found)
-    return [position for position, _ in found]
+    found, rows = take_rows(batches, ["v"], Selection(**way))
+    assert found == ([] if rows is None else rows["v"].to_pylist())
+    return found
 
 
 @settings(derandomize=True, max_examples=50, deadline=None)
@@ -148,6 +148,17 @@ def test_random_rows_do_not_depend_on_the_batches(count, size, wanted, seed):
     drawn = positions(count, size, random=wanted, seed=seed)
     assert drawn == positions(count, 100, random=wanted, seed=seed)
     assert len(set(drawn)) == min(count, wanted)
+
+
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(st.integers(1, 70), st.lists(st.integers(0, 59), min_size=1, max_size=60))
+def test_rows_come_as_they_were_asked_for(size, rows):
+    assert positions(60, size, rows=rows) == rows
+
+
+def test_rows_are_picked_from_types_that_arrow_cannot_take_from(llm):
+    data = pa.table({"v": pa.array(list("abcde"), pa.string_view())})
+    assert list(echo(llm).preview(data, rows=[3, 1]).frame["out"]) == ["re: d", "re: b"]
 
 
 def test_random_rows_are_uniform():
