@@ -1,11 +1,13 @@
 """What a preview takes on a large Parquet table, and how often its forecast holds the truth.
 
-The forecast is tried with the demo model's real tokenizer, on tables cut from Python's own
-documentation and source. Answer lengths are simulated.
+Tokens are tried with the demo model's real tokenizer, on tables of several kinds of text. Answer
+lengths are simulated. Time is tried against simulated endpoints.
 """
 
 import argparse
+import asyncio
 import inspect
+import math
 import os
 import random
 import statistics
@@ -13,7 +15,9 @@ import sys
 import tempfile
 import time
 import zlib
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -25,11 +29,14 @@ from tokenizers import Tokenizer
 
 import rowcall
 from rowcall_jobs.demo.servers import SMALL_LLM
-from tests.support.fake_llm import FakeLlm, completion
+from tests.support.fake_llm import FakeLlm, completion, error
+from tests.support.simulation import Endpoint, simulate
 
 PRICE = rowcall.Price(input=0.15, output=0.6)
 CHAT_TOKENS = 30
 REPEATS = 3
+WAYS = {"random": 20, "top": 3}
+CALL_S = 0.15
 
 
 def processor_for(llm: FakeLlm) -> rowcall.Processor:
@@ -69,27 +76,43 @@ def measure_speed(rows: int, llm: FakeLlm, folder: Path) -> None:
     time_previews("Spark", table, lambda: table.selectExpr("sum(length(text))").collect(), llm)
     spark.stop()
     files = ds.dataset(path)
-    source = rowcall.ArrowSource(files.schema, lambda columns: files.to_batches(columns=columns))
+    source = rowcall.ArrowSource(
+        files.schema,
+        lambda columns: files.to_batches(columns=columns, batch_readahead=1, fragment_readahead=1),
+    )
     time_previews("ArrowSource", source, lambda: sum(map(len, source.batches(["text"]))), llm)
 
 
-def growing_rows(seed: int, count: int = 500) -> list[str]:
-    """Stretches of prose or of code, the last 40 times as long as the first."""
+def corpora() -> list[str]:
+    """Prose twice as often as code, log lines, and Greek letters, which split into many tokens."""
+    prose, draw = " ".join(topics.values()), random.Random(0)
+    log = " ".join(
+        f"10:{row % 60:02} order {draw.randrange(10**6)} was shipped to depot {row % 40} on time"
+        for row in range(5000)
+    )
+    greek = prose.lower().translate({ord("a") + n: 0x3B1 + n % 24 for n in range(26)})
+    return [
+        " ".join(text.split()) for text in (prose, inspect.getsource(argparse), prose, log, greek)
+    ]
+
+
+def table_of(corpus: str, seed: int, *, growing: bool) -> list[str]:
+    """Rows of all lengths in no order, or else growing until the last is 40 times the first."""
     draw = random.Random(seed)
-    corpus = inspect.getsource(argparse) if seed % 3 == 0 else " ".join(topics.values())
-    corpus, shortest = " ".join(corpus.split()), draw.randint(15, 80)
-    sizes = np.linspace(shortest, 40 * shortest, count).astype(int)
+    shortest = draw.randint(15, 80)
+    mixed = [20 + int(5 * shortest * draw.lognormvariate(0, 0.7)) for _ in range(500)]
+    sizes = np.linspace(shortest, 40 * shortest, 500).astype(int) if growing else mixed
     starts = (draw.randrange(len(corpus) - size) for size in sizes)
     return [corpus[start : start + size] for start, size in zip(starts, sizes, strict=True)]
 
 
-def measure_ranges(tables: int, llm: FakeLlm) -> None:
-    tokenizer = Tokenizer.from_pretrained(SMALL_LLM)
+def token_cases(tables: int, llm: FakeLlm) -> Iterator[tuple[str, rowcall.Preview, list[float]]]:
+    tokenizer, kinds = Tokenizer.from_pretrained(SMALL_LLM), corpora()
     usages: dict[str, tuple[int, int]] = {}
     llm.reply = lambda call: completion("fine", usage=usages[call.prompt])
-    results: dict[str, list[list[float]]] = {"random": [], "top": []}
     for seed in range(tables):
-        texts, power = growing_rows(seed), (0, 0.3, 0.6, 1)[seed % 4]
+        growing, power = seed % 3 == 0, (0, 0.3, 0.6, 1)[seed % 4]
+        texts = table_of(kinds[seed % len(kinds)], seed, growing=growing)
         prompts = [f"Summarise: {text}" for text in texts]
         usages.clear()
         for prompt, tokens in zip(prompts, tokenizer.encode_batch(prompts), strict=True):
@@ -97,34 +120,99 @@ def measure_ranges(tables: int, llm: FakeLlm) -> None:
             answer = max(1, round(30 * (len(prompt) / 300) ** power * luck))
             usages[prompt] = (CHAT_TOKENS + len(tokens), answer)
         spent = np.sum(list(usages.values()), axis=0)
-        for way, count in (("random", 20), ("top", 3)):
-            data = pa.table({"text": texts})
-            forecast = processor_for(llm).preview(data, seed=seed, **{way: count}).forecast
-            estimates = forecast.input_tokens, forecast.output_tokens, forecast.cost
-            truths = zip(estimates, (*spent, PRICE.of(*spent)), strict=True)
-            held = [each.low <= truth <= each.high for each, truth in truths]
-            results[way].append([*held, abs(forecast.input_tokens.expected / spent[0] - 1)])
-    print(f"\n{tables} tables: ranges that held the truth, and the error in input tokens")
-    for way, rows in results.items():
-        *held, errors = np.array(rows).T
-        shares = "input {:.0%}, output {:.0%}, cost {:.0%}".format(*map(np.mean, held))
-        print(f"{way:<8}{shares}; error median {np.median(errors):.1%}, worst {max(errors):.1%}")
+        for way, count in WAYS.items():
+            preview = processor_for(llm).preview(
+                pa.table({"text": texts}), seed=seed, **{way: count}
+            )
+            name = f"{way} {count}, rows {'growing' if growing else 'in no order'}"
+            yield name, preview, [*spent, PRICE.of(*spent)]
+
+
+def behave_as(endpoint: Endpoint, llm: FakeLlm, draw: random.Random) -> None:
+    """The simulation's endpoint in real time, with its slots or its bucket of calls."""
+    slots, quota = asyncio.Semaphore(int(min(endpoint.slots, 10**6))), endpoint.quota or 1e9
+    depth = max(1, quota * endpoint.period_s)
+    allowance, refilled = depth, time.monotonic()
+
+    async def reply(_: object) -> object:
+        nonlocal allowance, refilled
+        now = time.monotonic()
+        allowance, refilled = min(depth, allowance + (now - refilled) * quota), now
+        if allowance < 1 or (slots.locked() and endpoint.when_full == "refuse"):
+            return error(429)
+        allowance -= 1
+        async with slots:
+            await asyncio.sleep(endpoint.median_s * draw.lognormvariate(0, endpoint.sigma))
+        return "fine"
+
+    llm.reply = reply
+
+
+def time_cases(endpoints: int) -> Iterator[tuple[str, rowcall.Preview, list[float]]]:
+    """Previews are real. A run with a stated limit is too; the others take simulated time."""
+    for seed in range(endpoints):
+        draw = random.Random(f"endpoint {seed}")
+        slots, sigma = round(2000 ** draw.random()), draw.choice([0.1, 0.3, 0.7, 1.0])
+        mean_s, rows = CALL_S * math.exp(sigma**2 / 2), round(500 * 100 ** draw.random())
+        kind, limits = ("queue", "refuse", "quota", "stated")[seed % 4], {}
+        if kind == "stated":
+            endpoint, slots = Endpoint(CALL_S, sigma), draw.randint(2, 30)
+            stated = {"concurrency": slots}, {"requests_per_minute": round(60 * slots / mean_s)}
+            limits, rows = stated[seed // 4 % 2], 40 * slots
+        elif kind == "quota":
+            endpoint = Endpoint(CALL_S, sigma, quota=slots / mean_s, period_s=draw.choice([1, 10]))
+        else:
+            endpoint = Endpoint(CALL_S, sigma, slots=slots, when_full=kind)
+        sizes = (round(draw.lognormvariate(4, 0.5)) for _ in range(rows))
+        data = pa.table({"text": [f"{row} {'x' * size}" for row, size in enumerate(sizes)]})
+        with closing(FakeLlm()) as llm:
+            behave_as(endpoint, llm, draw)
+            if limits:
+                started = time.perf_counter()
+                processor_for(llm).replace(limits=limits)(data)
+                truth = time.perf_counter() - started
+            else:
+                truth = simulate(endpoint, rows, tasks=1, seed=seed).seconds
+            for way, count in WAYS.items():
+                behave_as(endpoint, llm, draw)
+                processor = processor_for(llm).replace(limits=limits)
+                preview = processor.preview(data, seed=seed, **{way: count})
+                yield f"{way} {count}, {'a' if limits else 'no'} stated limit", preview, [truth]
+
+
+def report_ranges(cases: Iterator[tuple[str, rowcall.Preview, list[float]]], *names: str) -> None:
+    results = defaultdict(list)
+    for case, preview, truths in cases:
+        for name, truth in zip(names, truths, strict=True):
+            each = getattr(preview.forecast, name)
+            miss = math.exp(abs(math.log(each.expected / truth)))
+            results[name, case].append(
+                [truth < each.low, truth > each.high, each.high / each.low, miss]
+            )
+    print(f"\n{'':<46}cases  held  under  over   median high/low   median miss")
+    for (name, case), rows in sorted(results.items()):
+        under, over, widths, misses = np.array(rows).T
+        print(
+            f"{name:<15}{case:<31}{len(rows):>5}{1 - np.mean(under + over):>6.0%}"
+            f"{under.mean():>7.0%}{over.mean():>6.0%}"
+            f"{np.median(widths):>17.2f}x{np.median(misses):>13.2f}x"
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000, help="0 leaves out the timings")
-    parser.add_argument("--tables", type=int, default=120, help="0 leaves out the ranges")
+    parser.add_argument("--tables", type=int, default=300, help="for the ranges of tokens")
+    parser.add_argument("--endpoints", type=int, default=120, help="for the ranges of seconds")
     arguments = parser.parse_args()
-    llm = FakeLlm()
-    try:
+    with closing(FakeLlm()) as llm, tempfile.TemporaryDirectory() as folder:
         if arguments.rows:
-            with tempfile.TemporaryDirectory() as folder:
-                measure_speed(arguments.rows, llm, Path(folder))
+            measure_speed(arguments.rows, llm, Path(folder))
         if arguments.tables:
-            measure_ranges(arguments.tables, llm)
-    finally:
-        llm.close()
+            cases = token_cases(arguments.tables, llm)
+            report_ranges(cases, "input_tokens", "output_tokens", "cost")
+    if arguments.endpoints:
+        report_ranges(time_cases(arguments.endpoints), "seconds")
 
 
 if __name__ == "__main__":

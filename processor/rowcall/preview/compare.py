@@ -145,7 +145,7 @@ class Comparison(Report):
             figures[name] = Cell("unknown", "muted") if value is None else Cell(spell(value))
         if forecast:
             figures["cost of the full run"] = estimate_cell(preview.forecast.cost, amount)
-            figures["time of the full run"] = estimate_cell(preview.forecast.seconds, duration)
+            figures["time of the full run"] = sections.seconds_cell(preview.forecast)
         return figures
 
     def _rows(self) -> Section:

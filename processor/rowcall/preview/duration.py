@@ -1,5 +1,6 @@
 """How long a full run takes, and what limits it."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -9,13 +10,15 @@ from rowcall.preview.estimate import Estimate, Floats
 from rowcall.preview.figures import duration
 from rowcall.preview.fits import scaled_totals
 from rowcall.preview.records import Record
-from rowcall.preview.trial import Trial
+from rowcall.preview.trial import OPENING_CALLS, Trial
 from rowcall.preview.workload import Workload
 
 _SECONDS_GROWTH = (0.2, 0.25)
 _ENOUGH_CALLS = 3
 # However quick the endpoint, sending takes time too.
 _LEAST_SECONDS_PER_CALL = 20e-6
+# How many times more calls a run can have in flight after each round of answers.
+_GROWTH_PER_ROUND = 7
 
 
 @dataclass(frozen=True)
@@ -54,14 +57,16 @@ def duration_of(
     most = min(concurrency or plan.channel.most_in_flight(), count)
     seen = min(seen, most)
     floors = {
-        name: Estimate.of(amount * 60 / limits[name])
+        name: Estimate.of(amount * 60 / limits[name] + one_call_s)
         for name, amount in (("requests_per_minute", calls), ("tokens_per_minute", tokens))
         if limits.get(name) and amount is not None
     }
     # A stated limit is taken to be one that the endpoint can keep up with.
-    at_once = most if concurrency or floors else seen
-    fastest = max(min(one_call_s, busy.low), count * _LEAST_SECONDS_PER_CALL, busy.low / most)
-    own = Estimate(busy.expected / at_once, fastest, busy.high / seen)
+    # Without one, the preview may have been a burst that a quota will not allow for long.
+    at_once, fewest = (most, seen) if concurrency or floors else (seen, 1.0)
+    opening_s = one_call_s * (1 + math.log(max(1, most / OPENING_CALLS), _GROWTH_PER_ROUND))
+    fastest = max(min(opening_s, busy.low), count * _LEAST_SECONDS_PER_CALL, busy.low / most)
+    own = Estimate(busy.expected / at_once, fastest, busy.high / fewest)
     bounds = floors | {"concurrency" if concurrency else "endpoint": own}
     limited_by = max(bounds, key=lambda name: bounds[name].expected)
     expected, low, high = np.max([list(vars(each).values()) for each in bounds.values()], axis=0)
@@ -89,6 +94,7 @@ def _note(limited_by: str, limit: float | None, at_once: float, seen: float, cal
             f"it has been seen to take {seen:.1f} {pace}."
         )
     return (
-        f"Time is set by the endpoint, whose full capacity is not yet seen. It assumes "
-        f"{at_once:,.1f} {pace}; the low end is an endpoint that takes all it is sent."
+        "Time is set by the endpoint, whose capacity a preview cannot see. The range goes from one "
+        "that takes all it is sent to one that takes a call at a time. So far it took "
+        f"{at_once:,.1f} {pace}. State its `limits` for a close figure."
     )

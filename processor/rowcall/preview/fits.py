@@ -5,6 +5,7 @@ so a preview of every row leaves no doubt. Where the rows say little, as three s
 long ones, what is usual for language models fills in, and the range widens.
 """
 
+import string
 from itertools import product
 
 import numpy as np
@@ -12,9 +13,11 @@ import numpy as np
 from rowcall.preview.estimate import Floats
 from rowcall.preview.workload import DRAWS, Workload
 
-# English prose has about 4 bytes a token; digits, code and other scripts have 2 to 3.
-_TOKENS_PER_BYTE, _TOKENS_PER_BYTE_SD = 0.27, 0.09
-_CHAT_TOKENS, _CHAT_TOKENS_SD = 15, 25
+# Tokens a byte, and their standard deviation. Tokenizers agree that English words take about 5
+# bytes a token, and differ widely on digits, signs and other scripts.
+_IN_WORDS, _ELSEWHERE = np.array([0.21, 0.035]), np.array([0.65, 0.3])
+_WORD_BYTES = f"{string.ascii_letters} ".encode()
+_IN_TEMPLATES, _CHAT_TOKENS = np.array([0.27, 0.09]), np.array([15, 25])
 # How likely it is that a tokenizer is ordinary, or so many times further off.
 _ODDITIES = {1: 0.94, 5: 0.05, 40: 0.01}
 _NOISE_SCALES = np.geomspace(0.05, 30, 25)
@@ -23,16 +26,30 @@ _SIZE_FLOOR = 20
 _USUAL_SPREAD = 0.5
 
 
+def usual_rate(text: str) -> Floats:
+    """The tokens a byte that such text has under most tokenizers, and their standard deviation."""
+    encoded = text.encode(errors="replace")
+    # As if a line of prose came first, so that a few bytes decide nothing.
+    share = (len(encoded.translate(None, _WORD_BYTES)) + 2) / (len(encoded) + 40)
+    rate: Floats = _IN_WORDS + share * (_ELSEWHERE - _IN_WORDS)
+    return rate
+
+
 def input_totals(
-    sizes: Floats, tokens: Floats, fixed_size: int, work: Workload, random: np.random.Generator
+    sizes: Floats,
+    tokens: Floats,
+    fixed_size: int,
+    rate: Floats,
+    work: Workload,
+    random: np.random.Generator,
 ) -> Floats:
     """A straight line, tokens = a + b * size, by Bayesian regression with unknown noise."""
     design = np.column_stack([np.ones_like(sizes), sizes])
-    prior = np.array([_CHAT_TOKENS + _TOKENS_PER_BYTE * fixed_size, _TOKENS_PER_BYTE])
+    constant, constant_sd = _CHAT_TOKENS + _IN_TEMPLATES * fixed_size
+    prior = np.array([constant, rate[0]])
     # What else adds a constant, such as an image or a schema, shows as a large first miss.
     miss = abs(float(np.min(tokens - design @ prior)))
-    prior_sd = np.array([_CHAT_TOKENS_SD + _TOKENS_PER_BYTE_SD * fixed_size, _TOKENS_PER_BYTE_SD])
-    prior_sd[0] = max(prior_sd[0], miss)
+    prior_sd = np.array([max(constant_sd, miss), rate[1]])
     models, scores = [], []
     for (oddity, chance), scale in product(_ODDITIES.items(), _NOISE_SCALES):
         weights = 1 / (scale**2 * _noise(sizes))
@@ -91,17 +108,18 @@ def scaled_totals(
     power = (x @ y / variance + usual / usual_sd**2) / precision
     power = np.clip(power + random.standard_normal(DRAWS) / np.sqrt(precision), -0.5, 1.25)
 
-    relative = np.exp(np.outer(power, x))
-    ratios = amounts / relative
-    level = ratios.mean(axis=1)
-    squares = np.sum((ratios / level[:, None] - 1) ** 2, axis=1)
+    # Rows of nearly one size go together, so that thousands of them need no more memory than ten.
+    places, place_of, rows = np.unique(x.round(2), return_inverse=True, return_counts=True)
+    relative = np.exp(np.outer(power, places))
+    level = (np.bincount(place_of, amounts) / relative).sum(axis=1) / count
+    squares = (np.bincount(place_of, amounts**2) / relative**2).sum(axis=1) / level**2 - count
     spread = np.sqrt((squares + imagined) / random.chisquare(count, DRAWS))
     level = level * np.exp(np.clip(spread / np.sqrt(count) * random.standard_normal(DRAWS), -3, 3))
 
     each = level[:, None] * np.exp(
         power[:, None] * (np.log(work.sizes + _SIZE_FLOOR) - logs.mean())
     )
-    seen = np.minimum(level[:, None] * relative, most).sum(axis=1)
+    seen = np.minimum(level[:, None] * relative, most) @ rows
     rest = _unseen(work, np.minimum(each, most), seen, count)
     others = np.maximum(work.requests - count, 0)
     luck = spread / np.sqrt(np.maximum(others, 1)) * random.standard_normal(DRAWS)

@@ -8,7 +8,7 @@ import numpy as np
 from rowcall.adapters.scan import Scan
 from rowcall.preview.duration import duration_of, rows_per_call
 from rowcall.preview.estimate import Estimate, Floats
-from rowcall.preview.fits import input_totals, scaled_totals
+from rowcall.preview.fits import input_totals, scaled_totals, usual_rate
 from rowcall.preview.trial import Trial
 from rowcall.preview.workload import DRAWS, Workload, workload_of
 
@@ -17,6 +17,7 @@ _TEXT_GROWTH = (0.45, 0.45)
 _LABEL_GROWTH = (0.0, 0.02)
 # Rows that were not drawn at random may be another kind of text than the rest.
 _UNREPRESENTATIVE_SD = 0.04
+_CHARS_READ = 1000
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,9 @@ def _input_tokens(
         return scaled_totals(
             sizes, sizes * tokens.sum() / max(1, sizes.sum()), work, random, growth=(1, 0.08)
         )
-    totals = input_totals(sizes, tokens, trial.stage.fixed_size, work, random)
+    names, answered = trial.stage.uses, (each for each in trial.records if each.was_answered)
+    text = " ".join(str(each.inputs[name])[:_CHARS_READ] for each in answered for name in names)
+    totals = input_totals(sizes, tokens, trial.stage.fixed_size, usual_rate(text), work, random)
     doubt = random.normal(1, 0 if at_random else _UNREPRESENTATIVE_SD, DRAWS)
     doubted: Floats = tokens.sum() + (totals - tokens.sum()) * doubt
     return doubted
@@ -113,6 +116,8 @@ def _unknowns(trial: Trial, *, has_tokens: bool) -> list[str]:
         notes.append("The endpoint reports no usage, so tokens and cost are unknown.")
     elif has_tokens and stage.plan.price is None:
         notes.append("Cost is unknown: set `price`, per million input and output tokens.")
+    if stage.plan.task.stores:
+        notes.insert(0, "Answers that are already stored are counted, though a run reuses them.")
     if stage.spec.images and has_tokens:
         notes.append("Images are taken to cost as many tokens as the previewed ones.")
     if stage.earlier_outputs:

@@ -4,7 +4,7 @@ from functools import cache
 
 import jinja2
 
-from rowcall.preview.view import View, printable
+from rowcall.preview.view import View, abridged, printable
 
 
 def fragment(view: View) -> str:
@@ -22,7 +22,7 @@ def _templates() -> jinja2.Environment:
         loader=jinja2.PackageLoader("rowcall.preview"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(value) if type(value) is str else value,
+        finalize=lambda value: printable(abridged(value)) if type(value) is str else value,
         trim_blocks=True,
         lstrip_blocks=True,
     )

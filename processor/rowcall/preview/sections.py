@@ -17,6 +17,7 @@ _INPUT_COLUMNS = 2
 _INPUTS_LISTED = 6
 _CELL_CHARS = 600
 _LIST_ITEMS_SHOWN = 8
+_WIDE_RANGE = 3
 
 
 def text_of(value: Any) -> str:
@@ -89,7 +90,7 @@ def rows_section(
         if truths is not None:
             cells.append(Cell(f"≠ {text_of(truths[row])}") if row in wrong else _met(truths[row]))
         cells.extend([*[_tokens_cell(record)] * has_tokens, _time_cell(record)])
-        grid.requests.append([] if record.request is None else _exchange(record.request))
+        grid.requests.append(exchange_of(record))
     return Section("Rows", grid=grid, notes=rows_left_out(len(rows), len(records)))
 
 
@@ -109,7 +110,9 @@ def _time_cell(record: Record) -> Cell:
     return Cell("" if record.seconds is None else duration(record.seconds), "muted", tries)
 
 
-def _exchange(request: dict[str, Any]) -> Exchange:
+def exchange_of(record: Record) -> Exchange:
+    if (request := record.request) is None:
+        return []
     body = request["body"]
     parts = [] if request["url"] is None else [("POST", request["url"])]
     if not (isinstance(body, dict) and isinstance(body.get("messages"), list)):
@@ -135,6 +138,15 @@ def estimate_cell(estimate: Estimate | None, spell: Callable[[float], str]) -> C
     return Cell(spell(estimate.expected), "strong", "" if low == high else f"{low} to {high}")
 
 
+def seconds_cell(forecast: Forecast) -> Cell:
+    """Where the endpoint's capacity is unknown, one figure in large type would mislead."""
+    seconds, cell = forecast.seconds, estimate_cell(forecast.seconds, duration)
+    is_wide = seconds is not None and cell.note and seconds.high > _WIDE_RANGE * seconds.low
+    if is_wide and forecast.limited_by == "endpoint":
+        return Cell(cell.note, "strong", f"{cell.text} at the pace seen")
+    return cell
+
+
 def forecast_tiles(forecast: Forecast, *, uses_tokens: bool) -> list[tuple[str, Cell]]:
     unsent = forecast.excluded + forecast.null_inputs
     by_tokens = [
@@ -146,7 +158,7 @@ def forecast_tiles(forecast: Forecast, *, uses_tokens: bool) -> list[tuple[str, 
         ("rows", Cell(f"{forecast.rows:,}", "strong", f"{unsent:,} not sent" if unsent else "")),
         ("calls", estimate_cell(forecast.calls, quantity)),
         *(by_tokens if uses_tokens else []),
-        ("time", estimate_cell(forecast.seconds, duration)),
+        ("time", seconds_cell(forecast)),
     ]
 
 

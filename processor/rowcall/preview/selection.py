@@ -18,7 +18,7 @@ _DRAWN_SEEDS = 100_000
 
 class Selection(Settings):
     top: int | None = Field(None, ge=1, le=_MOST_ROWS)
-    rows: list[Annotated[int, Field(ge=0)]] | None = Field(
+    rows: list[Annotated[int, Field(ge=0, lt=2**63)]] | None = Field(
         None, min_length=1, max_length=_MOST_ROWS
     )
     where: str | None = Field(None, min_length=1)

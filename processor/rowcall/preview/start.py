@@ -13,7 +13,7 @@ from rowcall.columns import Column, find_column
 from rowcall.preview.preview import Preview
 from rowcall.preview.selection import Selection
 from rowcall.preview.stage import Stage, plan_stage
-from rowcall.preview.trial import Progress, try_each, while_ticking
+from rowcall.preview.trial import Progress, blaming, try_each, while_ticking
 from rowcall_connectors.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -54,8 +54,10 @@ def run_previews(
         frame = adapt(_until(cancelled, data) if isinstance(data, ArrowSource) else data)
         truth = None if expected is None else find_column(frame, expected, "expected")
         stages: list[Stage] = []
-        for each in processors:
-            stages.append(plan_stage(each.spec, each._private, frame, stages if chained else []))
+        for place, each in enumerate(processors):
+            earlier = stages if chained else []
+            with blaming(place):
+                stages.append(plan_stage(each.spec, each._private, frame, earlier))
         readers = stages[:1] if chained else stages
         return stages, truth, frame.pick(selection, [stage.plan for stage in readers])
 

@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from rowcall.preview.view import Cell, Grid, Section, View, printable
+from rowcall.preview.view import Cell, Grid, Section, View, abridged, printable
 from rowcall_connectors.status import shorten
 
 _STYLES = {"plain": "", "muted": "dim", "strong": "bold", "good": "bold green", "bad": "bold red"}
@@ -53,13 +53,8 @@ def _requests(grid: Grid) -> Iterator[RenderableType]:
         parts = [part for part in request if not index or part not in sent[0][1]]
         note = ("differs in:" if parts else "the same") if index else ""
         lines.append((f"{grid.headings[0].text} {cells[0].text}", _text(note, "dim")))
-        lines += [(label, _text(_cut(text), "")) for label, text in parts]
+        lines += [(label, _text(abridged(text, _REQUEST_CHARS), "")) for label, text in parts]
     yield _labelled(lines, "dim")
-
-
-def _cut(text: str) -> str:
-    more = len(text) - _REQUEST_CHARS
-    return f"{text[:_REQUEST_CHARS]}… ({more:,} more characters)" if more > 0 else text
 
 
 def _table(grid: Grid) -> Table:

@@ -1,9 +1,9 @@
 """Runs the full run's own plan and engine on the picked rows."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakKeyDictionary
@@ -17,6 +17,7 @@ from rowcall.preview.records import Record, records_of, row_sizes
 from rowcall.preview.stage import Stage
 from rowcall.preview.watch import Watch, watched
 from rowcall.store.location import PrivateStore
+from rowcall_connectors.errors import RowcallError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,7 +29,7 @@ Progress = Callable[[int, int], None]
 _OUTAGE_S = 60
 _TICK_S = 0.25
 # Every run opens with this many calls at once.
-_OPENING_CALLS = 3
+OPENING_CALLS = 3
 
 # Stored answers say how long each took but not how many ran at once, so that is kept here.
 _at_once_seen: WeakKeyDictionary[PrivateStore, dict[bytes, float]] = WeakKeyDictionary()
@@ -89,7 +90,7 @@ def _answer(plan: Plan, rows: Rows, watch: Watch, report: Callable[[int], None])
 
 def _most_at_once(stage: Stage, watch: Watch, stored: int) -> float:
     seen, identity = _at_once_seen.setdefault(stage.private, {}), stage.plan.identity
-    seen[identity] = max(watch.at_once(), seen.get(identity, min(_OPENING_CALLS, stored)))
+    seen[identity] = max(watch.at_once(), seen.get(identity, min(OPENING_CALLS, stored)))
     return seen[identity]
 
 
@@ -103,10 +104,26 @@ def try_each(
         if progress is not None:
             progress(len(trials) * count + done, len(stages) * count)
 
-    for stage in stages:
+    for place, stage in enumerate(stages):
         report(0)
-        trials.append(try_rows(stage, trials[-1].after if chained and trials else picked, report))
+        rows = trials[-1].after if chained and trials else picked
+        with blaming(place):
+            trials.append(try_rows(stage, rows, report))
     return trials
+
+
+@contextmanager
+def blaming(place: int) -> Iterator[None]:
+    try:
+        yield
+    except RowcallError as error:
+        vars(error)["processor"] = place
+        raise
+
+
+def culprit_of(error: Exception) -> int | None:
+    """The place, among those previewed together, of the processor that raised it."""
+    return vars(error).get("processor")
 
 
 def while_ticking(work: Callable[[], T], tick: Callable[[], None]) -> T:

@@ -13,6 +13,7 @@ Tone = Literal["plain", "muted", "strong", "good", "bad"]
 # Control characters drive a terminal, and the direction marks reorder the text around them.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _REPR_WIDTH = 110
+_PAGE_CHARS = 10_000
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,13 @@ class View:
 def printable(text: str) -> str:
     text = text.replace("\r\n", "\n")
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def abridged(text: str, most: int = _PAGE_CHARS) -> str:
+    """Without its middle, since a prompt's instructions stand at either end."""
+    if (more := len(text) - most) <= 0:
+        return text
+    return f"{text[: most // 2]}… ({more:,} characters left out) …{text[-(most // 2) :]}"
 
 
 class Report(ABC):

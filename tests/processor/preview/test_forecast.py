@@ -183,6 +183,21 @@ def test_stated_concurrency_sets_the_time(slow):
     assert preview.forecast.seconds.expected == pytest.approx(6000 * call_s / 50, rel=0.1)
 
 
+def test_with_no_limit_the_time_is_a_range_up_to_one_call_at_a_time(slow):
+    processor, data = slow
+    preview = processor.preview(data, top=20)
+    assert preview.forecast.seconds.high > 6000 * 0.2 > 2 * preview.forecast.seconds.expected
+    assert "at the pace seen" in repr(preview) and "already stored are counted" in repr(preview)
+
+
+def test_text_that_takes_many_tokens_is_forecast_from_three_short_rows(llm):
+    texts = [" ".join(map(str, range(row, 2 * row))) for row in range(10, 300)]
+    processor = metered(llm)
+    llm.reply = lambda call: completion("a", usage=(30 + len(call.prompt) * 3 // 4, 1))
+    forecast = processor.preview(pa.table({"v": texts})).forecast
+    assert holds(forecast.input_tokens, sum(30 + len(text) * 3 // 4 for text in texts))
+
+
 def test_a_refusal_or_a_stored_answer_does_not_distort_the_time(slow, llm):
     processor, data = slow
     answer = llm.reply

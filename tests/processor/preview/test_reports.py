@@ -50,7 +50,7 @@ def test_each_row_has_a_record(echo, llm):
 
 
 def test_the_request_is_the_one_that_was_accepted(echo, llm):
-    refusal = "max_tokens is not supported. Use max_completion_tokens."
+    refusal = "max_tokens is not supported. Use 'max_completion_tokens' instead."
     llm.reply = lambda call: error(400, refusal) if "max_tokens" in call.body else "fine"
     preview = echo.replace(params={"max_new_tokens": 5}).preview(pa.table({"v": ["a"]}))
     assert preview.records[0].body == llm.calls[-1].raw != llm.calls[0].raw
@@ -180,6 +180,13 @@ def test_text_stays_text_everywhere(echo):
         Console(file=(screen := io.StringIO()), width=600).print(report)
         assert r"[link=x]a[/link] [/] \x1b]0;t\x07\x9b2J :smile:" in screen.getvalue()
         assert not set(screen.getvalue()) & set("\x1b\x07\x9b")
+
+
+def test_a_long_request_is_shown_by_its_two_ends(echo):
+    preview = echo.replace(prompt="Before {v} after.").preview(pa.table({"v": ["x" * 100_000]}))
+    for report in (preview.as_html(), repr(preview)):
+        assert len(report) < 20_000 and "left out" in report and "after." in report
+    assert len(preview.records[0].body) > 100_000
 
 
 def test_progress_is_heard_while_a_row_is_slow_and_cancels_by_raising(echo, llm):
