@@ -12,6 +12,15 @@ from playwright.sync_api import sync_playwright
 from rowcall_jobs.demo.process import direct_session
 from rowcall_jobs.studio.server import Studio
 
+JOB = """\
+# Mine.
+source: in.csv
+processor:
+  endpoint: {kind: openai, url: "URL", name: sim}
+  prompt: "{text}"
+  nulls: empty  # not in the form
+sink: out.csv
+"""
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
@@ -46,6 +55,16 @@ class Client:
         for name, value in fields.items():
             own = self.form["processors"][self.form["current"]]
             (self.form["job"] if name in self.form["job"] else own)[name] = value
+
+    def add(self, fields):
+        self.form["processors"].append({})
+        self.form["origins"].append(-len(self.form["origins"]))
+        self.form["current"] = len(self.form["origins"]) - 1
+        self.type(fields)
+
+    def remove(self, place):
+        del self.form["processors"][place], self.form["origins"][place]
+        self.form["current"] = 0
 
     def wait(self, action):
         while (status := self.ask(action))["state"] in ("running", "forecasting"):

@@ -8,7 +8,7 @@ from typing import Any
 
 from rowcall import ConfigError
 from rowcall.jobfile import JobFile
-from rowcall_jobs.studio.yaml_patch import patched, stated_in
+from rowcall_jobs.studio.yaml_patch import patched, relisted, stated_in
 
 _NEW = """\
 # `rowcall studio` edits this job, `rowcall preview` tries it and `rowcall run` does every row.
@@ -41,8 +41,11 @@ class Document:
         """A copy of the values, with `${NAME}` as it is written."""
         return stated_in(self._text)
 
-    def stating(self, values: dict[str, Any]) -> str:
-        return patched(self._text, values)
+    def stating(self, values: dict[str, Any], kept: list[int]) -> str:
+        """`kept` are the places in the file of the processors that stay. New ones follow them."""
+        given = values["processor"]
+        added = (given if isinstance(given, list) else [given])[len(kept) :]
+        return patched(relisted(self._text, kept, added), values)
 
     @property
     def is_current(self) -> bool:

@@ -27,6 +27,8 @@ class Form(msgspec.Struct):
     revision: str
     job: Fields
     processors: list[Fields]
+    origins: list[int]
+    """Each processor's place in the file. Added ones have a negative number, and come last."""
     current: int = 0
 
 
@@ -34,11 +36,12 @@ def opened(document: Document) -> dict[str, Any]:
     """The form for a file, and what the page says beside its fields."""
     stated = _with_tables_spelt_out(document.stated())
     processors = _processors(stated)
-    form = Form(
-        document.revision, fields.job_fields(stated), list(map(fields.processor_fields, processors))
-    )
+    shown = list(map(fields.processor_fields, processors))
+    form = Form(document.revision, fields.job_fields(stated), shown, list(range(len(shown))))
+    processors.append({})  # the last locks and kept settings are those of an added processor
     return {
         "form": form,
+        "blank": fields.processor_fields({}),
         "locks": [guards.job_locks(stated) | guards.processor_locks(each) for each in processors],
         "kept": [
             [*_unshown(stated, fields.JOB), *_unshown(each, fields.PROCESSOR)]
@@ -53,9 +56,11 @@ class Draft:
     def __init__(self, document: Document, form: Form, stored: StoredFields) -> None:
         self.document, self.form, self._stored = document, form, stored
         self.folder = document.path.parent
-        self._is_list = isinstance(document.stated().get("processor"), list)
-        count = len(_processors(document.stated()))
-        if len(form.processors) != count or not 0 <= form.current < count:
+        stated, count = document.stated(), len(form.processors)
+        self._is_list = isinstance(stated.get("processor"), list) or count > 1
+        self._kept = [at for at in range(len(_processors(stated))) if at in form.origins]
+        in_order = [*self._kept, *(at for at in form.origins if at < 0)]
+        if form.origins != in_order or len(in_order) != count or not 0 <= form.current < count:
             raise SettingsError(Problem((), "The form does not fit the job file. Reload the page."))
         self.fields = form.processors[form.current]
 
@@ -88,7 +93,7 @@ class Draft:
 
     def text(self) -> str:
         """What saving would write."""
-        return self.document.stating(self._values(None, None))
+        return self.document.stating(self._values(None, None), self._kept)
 
     def job(self) -> Job:
         file = JobFile(self.document.path, self.text())
@@ -105,7 +110,8 @@ class Draft:
         before = fields.job_settings(fields.job_fields(stated))
         changes = _changes(before, fields.job_settings(self.form.job), job)
         problems = _refused(changes, stated, guards.job_locks(stated), ())
-        processors = _processors(values)
+        in_file = _processors(values)
+        processors = [{} if at < 0 else in_file[at] for at in self.form.origins]
         for index, processor in enumerate(processors):
             if only in (None, index):
                 problems += self._change_processor(index, processor, own)

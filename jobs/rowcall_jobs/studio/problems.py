@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from rowcall.preview.trial import culprit_of
+from rowcall_connectors.errors import BudgetSpent, EndpointError
 from rowcall_connectors.settings import Problem, SettingsError
 from rowcall_jobs.studio.fields import JOB, NUMBERS, PROCESSOR
 
@@ -22,18 +24,20 @@ _SIGNS = {
     r".* has no route |The route ": "endpoint.route",
     r".* has no model |The model '|A processor needs": "model",
     r"The registry |No MLflow registry": "registry",
-    r".* has no endpoint |There is no MLflow AI gateway|.*(reach|connect)": "endpoint.url",
+    r".* has no endpoint |There is no MLflow AI gateway": "endpoint.url",
 }
 
 
 def problems_of(error: Exception, otherwise: str | None) -> list[dict[str, Any]]:
     """Each with its `field`, or None, and its `processor` where that is known."""
     found = error.problems if isinstance(error, SettingsError) else [Problem((), str(error))]
-    return [_placed(problem, otherwise) for problem in found]
+    if otherwise is None and isinstance(error, EndpointError):
+        otherwise = "limits.max_cost" if isinstance(error, BudgetSpent) else "endpoint.url"
+    return [_placed(problem, otherwise, culprit_of(error)) for problem in found]
 
 
-def _placed(problem: Problem, otherwise: str | None) -> dict[str, Any]:
-    path, processor = problem.path, None
+def _placed(problem: Problem, otherwise: str | None, processor: int | None) -> dict[str, Any]:
+    path: tuple[Any, ...] = problem.path
     if path[:1] == ("processor",):
         listed = len(path) > 1 and isinstance(path[1], int)
         processor, path = (path[1], path[2:]) if listed else (None, path[1:])

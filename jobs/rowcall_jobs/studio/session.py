@@ -28,6 +28,8 @@ from rowcall_jobs.studio.validation import MOST_ROWS, Validation
 from rowcall_jobs.workspace import Workspace
 
 Reply = dict[str, Any]
+_Tried = tuple[int, int, str]
+"""Which processor, of how many, on which source."""
 _IDLE = {"state": "idle"}
 
 
@@ -48,8 +50,8 @@ class Session:
         self._infos: dict[tuple[str, str], ModelInfo] = {}
         self._stored: StoredFields = {}
         self._first_page: tables.Page | None = None
-        self._validation: tuple[tuple[int, str], Validation] | None = None
-        self._answered: dict[tuple[int, str], list[Record]] = {}
+        self._validation: tuple[_Tried, Validation] | None = None
+        self._answered: dict[_Tried, list[Record]] = {}
         self._answers_in: tuple[Path, bool] | None = None
         self._running: Running | None = None
         draft = self._draft
@@ -156,7 +158,7 @@ class Session:
             if self._validation and (records := self._validation[1].records) is not None:
                 self._answered[self._validation[0]] = records
             self._bring_answers(job)
-            key = (current, job.source.model_dump_json())
+            key = (current, len(job.processors), job.source.model_dump_json())
             before = self._answered.get(key, [])
             self._validation = (key, Validation(job, current, selection, before))
         return self._validation_status(ask)
@@ -190,8 +192,8 @@ class Session:
             self._cancel(ask)
             self._bring_answers(job)
             self._document = document = draft.document.save(draft.text())
-            reply, current = self._opened(), draft.form.current
-        code = snippets(document.path, document.stated(), reply["kept"][current], current)
+            reply = self._opened()
+        code = snippets(document.path, document.stated(), reply["kept"][0])
         return reply | {"snippets": code}
 
     def _run(self, ask: Ask) -> Reply:

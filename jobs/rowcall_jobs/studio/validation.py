@@ -16,13 +16,13 @@ from rowcall.preview.plain import as_json
 from rowcall.preview.records import Record
 from rowcall.preview.selection import Selection
 from rowcall.preview.trial import while_ticking
-from rowcall.preview.view import Cell, printable
+from rowcall.preview.view import Cell, abridged, printable
 from rowcall_jobs.job import Job
 from rowcall_jobs.runner import previewing
 from rowcall_jobs.studio.problems import problems_of
 
 MOST_ROWS = 200
-_ANSWER_CHARS = 20_000
+_INPUTS_LISTED = 40
 _MOST_WORDS_MARKED = 2000
 _log = logging.getLogger("rowcall")
 
@@ -76,9 +76,6 @@ class Validation:
     def _result(self, preview: Preview) -> dict[str, Any]:
         about, records = preview.as_dict(), preview.records
         before = {_identity(record): record for record in self._before}
-        requests = []
-        if records and (grid := sections.rows_section("", records, None, None).grid):
-            requests = grid.requests
         return {
             "output": about["output"],
             "facts": [
@@ -87,10 +84,7 @@ class Validation:
                 sections.spending(records),
             ],
             "findings": [each["message"] for each in about["findings"]],
-            "rows": [
-                _row(record, before.get(_identity(record))) | {"request": request}
-                for record, request in zip(records, requests, strict=True)
-            ],
+            "rows": [_row(record, before.get(_identity(record))) for record in records],
         }
 
 
@@ -109,10 +103,12 @@ def _identity(record: Record) -> int | str:
 
 
 def _row(record: Record, before: Record | None) -> dict[str, Any]:
-    answer = _answer(record)
+    answer, inputs = _answer(record), list(record.inputs.items())[:_INPUTS_LISTED]
     row = {
         "position": record.position,
-        "inputs": {name: sections.value_cell(value).text for name, value in record.inputs.items()},
+        "inputs": {name: sections.value_cell(value).text for name, value in inputs},
+        "unlisted": len(record.inputs) - len(inputs),
+        "request": [(label, abridged(text)) for label, text in sections.exchange_of(record)],
         "answer": _marked(answer, answer),
         "source": record.source,
         "tokens": [record.input_tokens, record.output_tokens],
@@ -132,7 +128,7 @@ def _answer(record: Record) -> Cell:
     cell = sections.answer_cell(record)
     # A report cuts text short to fit a terminal; here it can be scrolled.
     if isinstance(record.answer, str):
-        return replace(cell, text=printable(record.answer[:_ANSWER_CHARS]))
+        return replace(cell, text=printable(abridged(record.answer)))
     if isinstance(record.answer, list) and cell.text == as_json(record.answer):
         return replace(cell, text=f"[{', '.join(map(_item, record.answer))}]")
     return cell

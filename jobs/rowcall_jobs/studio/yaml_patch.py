@@ -6,6 +6,7 @@ A round trip through ruamel would re-indent lists, and lose the comments that fo
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -54,6 +55,44 @@ def patched(text: str, wanted: dict[str, Any]) -> str:
     return text
 
 
+def relisted(text: str, kept: list[int], added: list[dict[str, Any]]) -> str:
+    """With only these of its processors, and then the added ones.
+
+    Where whole lines cannot do that, as when an anchor would go, the text stays as it is, and
+    `patched` writes the list anew.
+    """
+    root = _composed(text)
+    key, node = next((pair for pair in root.value if pair[0].value == "processor"), (root, None))
+    if not isinstance(node, MappingNode | SequenceNode) or node.flow_style:
+        return text
+    start, end = node.start_mark.index, _line_end(text, _end(text, key, node))
+    indent, changed = "\n" + " " * node.start_mark.column, text[:end]
+    if isinstance(node, MappingNode):
+        if not (kept and added):
+            return text
+        changed = text[:start] + _as_item(text[start:end], "\n")
+    for each in added:
+        changed += indent + _as_item(_dumped(each, flow=False, quoted=False), indent)
+    changed += text[end:]
+    for index, item in reversed(list(enumerate(node.value))):
+        if isinstance(node, SequenceNode) and index not in kept:
+            first = text.rfind("\n", 0, item.start_mark.index)
+            changed = changed[:first] + changed[_line_end(text, _end(text, item, item)) :]
+    with suppress(ConfigError):
+        listed = stated_in(changed)["processor"]
+        if isinstance(listed, list) and len(listed) == len(kept) + len(added):
+            return changed
+    return text
+
+
+def _as_item(lines: str, indent: str) -> str:
+    return "- " + re.sub(r"\n(?=.)", f"{indent}  ", lines)
+
+
+def _composed(text: str) -> Any:
+    return YAML(typ="safe", pure=True).compose(text)
+
+
 def _differences(stated: Any, wanted: Any, where: Where = ()) -> Iterator[Where]:
     if isinstance(stated, dict) and isinstance(wanted, dict):
         # Removals come last, so that a mapping is never left empty on the way.
@@ -62,15 +101,19 @@ def _differences(stated: Any, wanted: Any, where: Where = ()) -> Iterator[Where]
                 yield from _differences(stated[key], wanted[key], (*where, key))
             else:
                 yield (*where, key)
-    elif where == ("processor",) and isinstance(stated, list):
+    elif where == ("processor",) and _are_like_lists(stated, wanted):
         for index, pair in enumerate(zip(stated, wanted, strict=True)):
             yield from _differences(*pair, (*where, index))
     elif repr(stated) != repr(wanted):
         yield where
 
 
+def _are_like_lists(one: Any, other: Any) -> bool:
+    return isinstance(one, list) and isinstance(other, list) and len(one) == len(other)
+
+
 def _spliced(text: str, where: Where, wanted: Any, *, quoted: bool) -> str:
-    node, entry = YAML(typ="safe", pure=True).compose(text), None
+    node, entry = _composed(text), None
     for depth, step in enumerate(where):
         if isinstance(node, SequenceNode):
             node, wanted = node.value[step], wanted[step]
@@ -157,7 +200,8 @@ def _dumped(value: Any, *, flow: bool, quoted: bool) -> str:
             return CommentedMap({styled(key): styled(each) for key, each in value.items()})
         if isinstance(value, list):
             items = CommentedSeq(map(styled, value))
-            items.fa.set_flow_style()
+            if not any(isinstance(each, dict) for each in value):
+                items.fa.set_flow_style()
             return items
         if not isinstance(value, str) or (value.isprintable() and not quoted):
             return value

@@ -9,18 +9,10 @@ import pytest
 from playwright.sync_api import expect
 
 import rowcall
-from rowcall_jobs import cli
+from rowcall_jobs import cli, load_job
 from tests.support.ml_models import IRIS
-from tests.support.studio import chromium
+from tests.support.studio import JOB, chromium
 
-JOB = """\
-# Mine.
-source: in.csv
-processor:
-  endpoint: {kind: openai, url: "URL", name: sim}
-  prompt: "{text}"
-sink: out.csv
-"""
 CHAIN = """\
 source: in.csv
 processor:
@@ -266,5 +258,34 @@ def test_each_processor_has_its_own_form_and_a_credential_locks_its_url(
     go(page, "Finish")
     expect(page.locator("#kept")).to_contain_text("endpoint.token_env")
     press(page, "Done")
-    expect(page.locator("#snippet-python")).to_contain_text("processors[1]")
+    expect(page.locator("#snippet-python")).to_contain_text("for processor in")
     assert (tmp_path / "job.yaml").read_text() == before.replace("text: first", "text: id")
+
+
+def test_a_processor_is_added_and_another_removed(visit, llm, tmp_path):
+    page = visit(JOB)
+    expect(page.get_by_role("cell", name="row 0")).to_be_visible()
+    press(page, "Add a processor")
+    expect(field(page, "Base URL")).to_have_value(llm.url)
+    go(page, "Prompt")
+    field(page, "User prompt").fill("Check {output}")
+    page.reload()
+    expect(field(page, "{output}")).to_have_value("output")
+    page.keyboard.press("Control+Enter")
+    expect(page.get_by_role("cell", name="re: Check re: row 0")).to_be_visible()
+    go(page, "Finish")
+    press(page, "Done")
+    expect(page.locator("#file-state")).to_have_text("Saved")
+
+    go(page, "Prompt")
+    field(page, "{output}").select_option("text")
+    field(page, "Processor").select_option("0")
+    press(page, "Remove this processor")
+    press(page, "Remove")
+    expect(field(page, "User prompt")).to_have_value("Check {output}")
+    page.reload()
+    go(page, "Finish")
+    press(page, "Done")
+    expect(page.locator("#file-state")).to_have_text("Saved")
+    (left,) = load_job(tmp_path / "job.yaml").processors
+    assert (left.spec.inputs, left.spec.nulls) == ({"output": "text"}, None)

@@ -1,12 +1,7 @@
 import pytest
 
-JOB = """\
-source: in.csv
-processor:
-  endpoint: {kind: openai, url: "URL", name: sim}
-  prompt: "{text}"
-sink: out.csv
-"""
+from tests.support.studio import JOB
+
 SECRETS = """\
 source: in.csv
 processor:
@@ -153,5 +148,5 @@ def test_a_store_s_password_is_kept_and_not_shown(studio, tmp_path):
     client = studio(JOB.replace("sink:", f"{store}sink:"))
     client.type({"output": "answer"})
     assert client.validate()["state"] == "failed"
-    assert client.ask("save")["kept"] == [["store"]]
+    assert client.ask("save")["kept"][0] == ["nulls", "store"]
     assert store in (tmp_path / "job.yaml").read_text() and "store-password" not in client.heard

@@ -11,17 +11,8 @@ import rowcall_jobs
 from rowcall import Processor
 from rowcall_jobs import cli
 from tests.support.fake_llm import error
-from tests.support.studio import Client
+from tests.support.studio import JOB, Client
 
-JOB = """\
-# Mine.
-source: in.csv
-processor:
-  endpoint: {kind: openai, url: "URL", name: sim}
-  prompt: "{text}"
-  nulls: empty  # not in the form
-sink: out.csv
-"""
 CHAIN = """\
 source: in.csv
 processor:
@@ -116,6 +107,7 @@ def test_placeholders_are_matched_as_a_run_matches_them(studio):
         ({"returns": "schema", "returns.schema": "{oops"}, "returns"),
         ({"endpoint.url": "localhost"}, "endpoint.url"),
         ({"endpoint.url": ""}, "model"),
+        ({"key": "outreach"}, "key"),
         ({"source.path": "missing.csv"}, "source.path"),
     ],
 )
@@ -182,6 +174,39 @@ def test_a_later_processor_reads_an_earlier_one_and_is_saved_alone(studio, llm, 
     assert (tmp_path / "job.yaml").read_text() == before.replace("{first}!", "{first}?").replace(
         '"{first}?"', "'{first}?'"
     )
+
+
+def test_an_earlier_processor_s_error_is_its_own(studio):
+    client = studio(CHAIN.replace("{text}", "{nothing}"))
+    client.form["current"] = 1
+    (problem,) = client.validate()["problems"]
+    assert (problem["processor"], problem["field"]) == (0, "inputs")
+
+
+def test_processors_are_added_and_removed_and_the_rest_stays(studio, llm, tmp_path):
+    client, job = studio(JOB), tmp_path / "job.yaml"
+    client.add({"endpoint.kind": "openai", "endpoint.url": llm.url})
+    client.type({"prompt": "Again:\n{output}", "output": "second"})
+    assert answers(client.validate())[0] == "re: Again:\nre: row 0"
+    client.ask("save")
+    first = JOB[JOB.index("  endpoint") : JOB.index("sink")].replace("URL", llm.url)
+    first = "  - " + first.strip().replace("\n", "\n  ") + "\n"
+    assert f"processor:\n{first}  - endpoint:" in (both := job.read_text())
+    client.remove(0)
+    client.ask("save")
+    assert job.read_text() == both.replace(first, "")
+
+
+def test_a_removed_processor_leaves_the_others_what_it_shared(studio, llm, tmp_path):
+    client = studio(CHAIN.replace("output: second", "output: second  # mine"))
+    client.remove(0)
+    client.ask("save")
+    (left,) = rowcall_jobs.load_job(tmp_path / "job.yaml").processors
+    assert (left.spec.output, left.spec.endpoint.url) == ("second", llm.url)
+    assert "# mine" in (tmp_path / "job.yaml").read_text()
+    client.add({})
+    client.form["origins"] = [0, 0]
+    assert "does not fit" in client.problems("save")[None]
 
 
 def test_saving_keeps_the_file_s_mode_and_line_ends_and_a_link(studio, llm, tmp_path):

@@ -1,9 +1,9 @@
 // Opens the job, and moves between the steps.
 
 import { ask } from "./api.js";
-import { byId, fill, h, offer, onPress, option, toast } from "./dom.js";
+import { byId, confirmed, fill, h, offer, onPress, option, toast } from "./dom.js";
 import { clearProblems } from "./problems.js";
-import { adopt, choose, isDirty, onChange, state } from "./state.js";
+import { addProcessor, adopt, choose, isDirty, onChange, removeProcessor, state } from "./state.js";
 import * as data from "./steps/data.js";
 import * as finish from "./steps/finish.js";
 import * as inputs from "./steps/inputs.js";
@@ -68,7 +68,16 @@ function drawFrame() {
     option(String(index), `${index + 1}. ${each.output || "output"}`),
   );
   byId("processors").hidden = processors.length < 2;
+  // A validation under way knows its processor by its place.
+  byId("remove").disabled = !byId("validating").hidden;
   offer(byId("processor"), choices, String(state.form.current));
+}
+
+function switchProcessor(change, step = steps[current].id) {
+  clearProblems();
+  change();
+  inputs.ready();
+  go(step, { focus: document.activeElement !== byId("processor") });
 }
 
 async function open() {
@@ -89,12 +98,13 @@ fill(
 );
 byId("back").onclick = () => go(steps[current - 1].id);
 byId("next").onclick = () => go(steps[current + 1].id);
-byId("processor").onchange = (event) => {
-  clearProblems();
-  choose(Number(event.target.value));
-  inputs.ready();
-  steps[current].enter();
-};
+byId("processor").onchange = (event) => switchProcessor(() => choose(Number(event.target.value)));
+byId("add").onclick = () => switchProcessor(addProcessor, "model");
+onPress("remove", async () => {
+  const title = `Remove processor ${byId("processor").selectedOptions[0].text}?`;
+  const text = "It leaves the job file, with all its settings, when you press Done.";
+  if (await confirmed({ title, text, yes: "Remove" })) switchProcessor(removeProcessor);
+});
 onPress("rebase", open);
 onChange(drawFrame);
 document.addEventListener("problems", drawFrame);

@@ -3,20 +3,31 @@
 const DRAFT = "draft";
 const changes = new EventTarget();
 
+// An added processor starts on the same model as the one that was in view.
+const INHERITED = /^(model|registry|type|endpoint\..*)$/;
+const lists = [];
+
+// `saved.processors`, `locks` and `kept` go by a processor's place in the file: its origin.
 export const state = { form: null, saved: null, file: null, help: {}, locks: [], kept: [] };
 
-const holder = (name, form = state.form) =>
-  name in form.job ? form.job : form.processors[state.form.current];
+const origin = () => Math.max(state.form.origins[state.form.current], -1);
+const holder = (name) =>
+  name in state.form.job ? state.form.job : state.form.processors[state.form.current];
+const savedHolder = (name) =>
+  name in state.form.job ? state.saved.job : (state.saved.processors[origin()] ?? { ...state.blank });
 
 export const get = (name) => holder(name)[name];
-export const asSaved = (name) => holder(name, state.saved)[name];
-export const lockOf = (name) => state.locks[state.form.current][name];
+export const asSaved = (name) => savedHolder(name)[name];
+export const lockOf = (name) => state.locks.at(origin())[name];
+export const keptSettings = () => state.kept.at(origin());
+/** Changes whenever another processor comes into view. */
+export const inView = () => [state.form.current, state.form.processors.length];
 export const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
 export const isDirty = () => !same(valuesOf(state.form), valuesOf(state.saved));
 export const onChange = (listener) =>
   changes.addEventListener("change", (event) => listener(event.detail));
 
-const valuesOf = (form) => [form.job, ...form.processors];
+const valuesOf = (form) => [form.job, form.processors, form.origins];
 
 /** `implied` values are what the file already means, so they are no unsaved change. */
 export function set(values, { implied = false } = {}) {
@@ -25,7 +36,7 @@ export function set(values, { implied = false } = {}) {
   );
   for (const name of names) {
     holder(name)[name] = values[name];
-    if (implied) holder(name, state.saved)[name] = values[name];
+    if (implied) savedHolder(name)[name] = values[name];
   }
   if (names.length) announce(names);
 }
@@ -35,27 +46,70 @@ export function choose(processor) {
   announce([]);
 }
 
-/** Takes the file as the server has read it, and lays what is typed but not saved over it. */
-export function adopt({ form, file, help, locks, kept }) {
-  const draft = JSON.parse(sessionStorage.getItem(DRAFT));
-  Object.assign(state, { form, saved: structuredClone(form), file, help, locks, kept });
-  if (draft?.path === file.path) {
-    form.current = Math.min(draft.form.current, form.processors.length - 1);
-    valuesOf(form).forEach((values, index) => {
-      const [typed, before] = [draft.form, draft.saved].map((each) => valuesOf(each)[index] ?? {});
-      const locked = locks[Math.max(index - 1, 0)];
-      for (const name in typed) {
-        if (!same(typed[name], before[name]) && !locked[name]) values[name] = typed[name];
-      }
-    });
+/** A list with a place for each processor. It closes up when one is removed. */
+export function perProcessor() {
+  lists.push([]);
+  return lists.at(-1);
+}
+
+export function addProcessor() {
+  const { processors, origins } = state.form;
+  const added = structuredClone(state.blank);
+  for (const name in added) {
+    if (INHERITED.test(name) && !lockOf(name) && !get(name).includes("${")) added[name] = get(name);
   }
+  let number = processors.length + 1;
+  while (processors.some((each) => each.output === `output${number}`)) number++;
+  processors.push({ ...added, output: `output${number}` });
+  origins.push(-Date.now());
+  choose(processors.length - 1);
+}
+
+export function removeProcessor() {
+  const { processors, origins, current } = state.form;
+  for (const list of [processors, origins, ...lists]) list.splice(current, 1);
+  choose(Math.max(current - 1, 0));
+}
+
+/** Takes the file as the server has read it, and lays what is typed but not saved over it. */
+export function adopt({ form, ...about }) {
+  const draft = JSON.parse(sessionStorage.getItem(DRAFT));
+  Object.assign(state, about, { form, saved: structuredClone(form) });
+  if (draft?.path === about.file.path) layOver(form, draft.form, draft.saved);
   announce([]);
+}
+
+function layOver(form, typed, before) {
+  const withChanges = (values, mine = {}, old, locked) => {
+    for (const name in mine) {
+      if (!same(mine[name], old[name]) && !locked[name]) values[name] = mine[name];
+    }
+    return values;
+  };
+  const mine = (at) => typed.processors[typed.origins.indexOf(at)];
+  // If the file has another processor in that place by now, it stays.
+  const isRemoved = (at) => !mine(at) && before.processors[at]?.output === form.processors[at].output;
+  const origins = [
+    ...form.origins.filter((at) => !isRemoved(at)),
+    ...typed.origins.filter((at) => at < 0),
+  ];
+  withChanges(form.job, typed.job, before.job, state.locks[0]);
+  if (origins.length) form.origins = origins;
+  form.processors = form.origins.map((at) =>
+    at < 0
+      ? mine(at)
+      : withChanges(form.processors[at], mine(at), before.processors[at], state.locks[at]),
+  );
+  form.current = Math.min(typed.current, form.processors.length - 1);
 }
 
 /** The form stays as it is: the file now says the same, if more briefly. */
 export function markSaved({ form, file, locks, kept }, sent) {
-  state.form.revision = form.revision;
-  Object.assign(state, { saved: sent, file, locks, kept });
+  const origins = state.form.origins.map((at) =>
+    sent.origins.includes(at) ? sent.origins.indexOf(at) : at,
+  );
+  Object.assign(state.form, { revision: form.revision, origins });
+  Object.assign(state, { saved: { ...sent, origins: form.origins }, file, locks, kept });
   announce([]);
 }
 

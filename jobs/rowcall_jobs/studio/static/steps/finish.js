@@ -3,7 +3,7 @@
 import { ask, follow } from "../api.js";
 import { byId, empty, fill, h, oncePer, onPress, progressed, tiles, toast } from "../dom.js";
 import { clearProblems, showProblems } from "../problems.js";
-import { isDirty, markSaved, onChange, state } from "../state.js";
+import { isDirty, keptSettings, markSaved, onChange, state } from "../state.js";
 import { ready } from "./inputs.js";
 import { isValidated } from "./validate.js";
 
@@ -18,7 +18,7 @@ const whole = (count) => count.toLocaleString("en");
 
 function draw() {
   const isSaved = Boolean(snippets) && !isDirty();
-  const kept = state.kept[state.form.current];
+  const kept = keptSettings();
   byId("kept").hidden = !kept.length;
   byId("kept").textContent = `Kept as the file has them: ${kept.join(", ")}.`;
   byId("unvalidated").hidden = isValidated() || run.state !== "idle";

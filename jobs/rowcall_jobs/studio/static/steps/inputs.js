@@ -2,12 +2,12 @@
 
 import { ask } from "../api.js";
 import { byId, fill, h, offer, oncePer, option, progressed } from "../dom.js";
-import { get, set, state } from "../state.js";
+import { get, inView, perProcessor, set, state } from "../state.js";
 import * as data from "./data.js";
 import * as model from "./model.js";
 
 // A pick outlives its placeholder, which vanishes for a moment while the prompt is edited.
-const picks = [];
+const picks = perProcessor();
 let found = { type: null, columns: [], inputs: [], saved: null };
 let drawn = "";
 
@@ -16,7 +16,7 @@ export const modelType = () => get("type") || found.type || "llm";
 
 const DECIDING = ["model", "type", "endpoint.kind", "system", "prompt", "saved_prompt", "inputs"];
 const match = oncePer(
-  () => [state.form.current, data.sourceKey(), model.stored(), DECIDING.map(get)],
+  () => [inView(), data.sourceKey(), model.stored(), DECIDING.map(get)],
   async (isCurrent) => {
     const mine = (picks[state.form.current] ??= new Map());
     const isList = Array.isArray(get("inputs"));

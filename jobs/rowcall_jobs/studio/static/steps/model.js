@@ -14,7 +14,7 @@ import {
 } from "../dom.js";
 import { controlOf, fieldsOf, refreshFields, setChoices } from "../fields.js";
 import { clearProblems } from "../problems.js";
-import { asSaved, get, lockOf, onChange, set, state } from "../state.js";
+import { asSaved, get, inView, lockOf, onChange, perProcessor, set, state } from "../state.js";
 import { drawInfo } from "./model_info.js";
 
 const URL_LABELS = { gateway: "Gateway URL", openai: "Base URL", serving: "Serving URL" };
@@ -30,13 +30,13 @@ let names = [];
 let versions = null;
 let info = null;
 // What "Show model info" has put in each processor's fields. It gives way to the next model's.
-const filled = [];
+const filled = perProcessor();
 
 const modelName = () =>
   get("model")
     .replace(/^models:\//, "")
     .split(/[/@]/)[0];
-const versionKey = () => [state.form.current, get("registry"), get("model")];
+const versionKey = () => [inView(), get("registry"), get("model")];
 export const stored = () => info?.fields ?? {};
 
 const connect = oncePer(

@@ -16,7 +16,7 @@ function answerCell(answer, classes, mark) {
   );
 }
 
-function inputsCell(inputs) {
+function inputsCell({ inputs, unlisted }) {
   const named = Object.entries(inputs);
   if (named.length === 1) return h("td", {}, h("div.text", {}, named[0][1]));
   return h(
@@ -27,6 +27,7 @@ function inputsCell(inputs) {
       {},
       named.map(([name, text]) => h("span", {}, h("span", {}, name), text)),
     ),
+    unlisted > 0 && h("div.help", {}, `and ${unlisted.toLocaleString("en")} more`),
   );
 }
 
@@ -38,7 +39,7 @@ function took({ source, seconds }) {
 function rowGroup(row, { compares, hasTokens, answer }) {
   const cells = [
     h("td.figure", {}, row.position),
-    inputsCell(row.inputs),
+    inputsCell(row),
     compares && answerCell(row.before, `${answer}.before`, "del"),
     answerCell(row.answer, answer, "ins"),
     hasTokens && h("td.figure", {}, row.tokens.filter((count) => count !== null).join(" → ")),

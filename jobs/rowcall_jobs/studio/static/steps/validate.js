@@ -4,7 +4,7 @@ import { ask, follow } from "../api.js";
 import { byId, counted, empty, fill, h, oncePer, onPress, progressed } from "../dom.js";
 import { labelOf } from "../fields.js";
 import { clearProblems, showProblems } from "../problems.js";
-import { same, state } from "../state.js";
+import { perProcessor, same, state } from "../state.js";
 import { SourceTable } from "../table.js";
 import * as data from "./data.js";
 import { ready } from "./inputs.js";
@@ -13,7 +13,7 @@ import { drawForecast, drawResults } from "./results.js";
 const picked = new Set();
 const table = new SourceTable(byId("pick-rows"), { picked, onPick: draw });
 // By processor: the settings that were last validated, and what came of them.
-const latest = [];
+const latest = perProcessor();
 let seed = newSeed();
 let isPicking = true;
 let isRunning = false;
