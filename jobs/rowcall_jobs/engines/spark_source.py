@@ -58,7 +58,7 @@ def reader_for(spark: SparkSession, table: Table) -> Any:
 
 def checked(data: DataFrame) -> DataFrame:
     """Spark Connect looks at a plan, and at its files, only when asked something about it."""
-    _ = data.schema
+    _ = data.select("*").schema  # a filter alone would reuse the schema that it was given
     return data
 
 
