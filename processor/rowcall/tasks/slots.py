@@ -143,16 +143,27 @@ def _about(name: str, faults: dict[int, str]) -> dict[int, str]:
     return {row: f"The input {name!r}: {why}." for row, why in faults.items()}
 
 
+def _common_type(columns: dict[str, pa.Array]) -> pa.DataType:
+    """The type that holds every column's values, for a model that does not name one."""
+    kinds = [_cast(column[:0], ANY, None, name)[0].type for name, column in columns.items()]
+    try:
+        schemas = [pa.schema({"item": kind}) for kind in kinds]
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        raise ConfigError(
+            f"The model takes one list, but the inputs {', '.join(columns)} differ in type. "
+            "Cast them to one type first."
+        ) from None
+
+
 def _stacked(
     columns: dict[str, pa.Array], item: pa.DataType, zone: str | None
 ) -> tuple[pa.Array, dict[int, str]]:
-    parts = []
-    faults: dict[int, str] = {}
-    for name, column in columns.items():
-        part, own = _cast(column, item, zone, name)
-        item = part.type  # where the model does not say, the first column decides
-        parts.append(part)
-        faults |= own
+    if item == ANY:
+        item = _common_type(columns)
+    casts = [_cast(column, item, zone, name) for name, column in columns.items()]
+    parts = [part for part, _ in casts]
+    faults = {row: why for _, own in casts for row, why in own.items()}
     rows, width = len(parts[0]), len(parts)
     by_row = np.arange(rows * width).reshape(width, rows).T.ravel()
     offsets = pa.array(np.arange(rows + 1) * width, pa.int32())
