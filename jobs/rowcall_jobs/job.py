@@ -44,7 +44,7 @@ class Table(Settings):
     def _check_place(self) -> Self:
         if self.path is not None and self.table is not None:
             raise ValueError("Give only one of `path` and `table`.")
-        if self.path is None and self.table is None and self.format is None:
+        if self.path is None and self.table is None and self.kind in ("parquet", *_FORMATS):
             raise ValueError("Needs a `path` or a `table`.")
         if self.format is None and self.extension in ("xls", "xlsb", "ods"):
             raise ValueError(f"The {self.extension} format is not supported. Use xlsx or CSV.")
@@ -62,7 +62,7 @@ class Table(Settings):
         if self.format is not None:
             return _FORMATS.get(self.format, self.format)
         # Its files are Parquet, but some of them hold rows that were since deleted.
-        if self.local_path is not None and (self.local_path / "_delta_log").is_dir():
+        if self.local_path and os.path.isdir(self.local_path / "_delta_log"):  # noqa: PTH112 - never raises
             return "delta"
         return _FORMATS.get(self.extension, "parquet")
 

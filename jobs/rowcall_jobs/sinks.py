@@ -65,9 +65,9 @@ def _place(table: Table) -> str:
 
 def _matches(source: Table, written: Table) -> bool:
     pattern, path = source.local_path, written.local_path
-    if pattern is None or path is None or pattern.exists() or pattern == path:
+    if pattern is None or path is None or pattern == path:
         return False
-    return any(each.match(str(pattern)) for each in [path, *path.parents])
+    return any(each.match(str(pattern)) for each in [path, *path.parents]) and not pattern.exists()
 
 
 def _overlap(first: str, second: str) -> bool:

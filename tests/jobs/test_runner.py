@@ -159,6 +159,16 @@ def test_mode_new_commits_in_chunks_and_keeps_them_after_a_stop(jobs, monkeypatc
     assert max(jobs.llm.paid.values()) == 1
 
 
+def test_a_condition_that_is_left_to_chance_still_adds_each_key_once(local):
+    local.numbered(200)
+    source, sink = {"path": "in.csv", "where": "random() < 0.5"}, {"path": "out.csv", "mode": "new"}
+
+    runs = [local.run(source, sink, key="id") for _ in range(4)]
+
+    assert [run.written for run in runs] == [run.total for run in runs]
+    assert len(ids := local.column("id", "out.csv")) == len(set(ids))
+
+
 def test_rows_that_always_fail_do_not_hold_back_new_ones(local):
     sink = {"path": "out.csv", "mode": "new"}
     local.numbered(1500)

@@ -33,6 +33,7 @@ from tests.support.fake_llm import error
         ("in.csv", "old.csv/out.csv", "Cannot write in"),
         ("in.csv", {"table": "t"}, "needs Spark"),
         ("inn.csv", "out.csv", "Did you mean 'in.csv'"),
+        ("in.csv", {"format": "csv"}, "Needs a `path`"),
         ("in.csv", None, "no `sink`"),
     ],
 )
@@ -114,13 +115,16 @@ def test_a_csv_opens_in_a_spreadsheet_and_an_edited_one_keeps_its_form(local):
     assert path.read_text("utf-16") == f"{header}\né;9;b;;\nrow 0;0;re: row 0;;\n"
 
 
-def test_adding_to_a_workbook_keeps_its_other_sheets(local):
+def test_a_workbook_keeps_its_other_sheets(local):
     local.numbered(1)
-    local.run(sink="out.xlsx")
+    for _ in range(2):
+        local.run(sink={"path": "out.xlsx", "mode": "overwrite"})
     book = openpyxl.load_workbook(local.folder / "out.xlsx")
     book.create_sheet("Mine", 0).append(["=1+1"])
     book.save(local.folder / "out.xlsx")
 
+    with pytest.raises(ConfigError, match="would delete its sheet"):
+        local.run(sink={"path": "out.xlsx", "mode": "overwrite"})
     local.run(sink={"path": "out.xlsx", "mode": "append"})
 
     book = openpyxl.load_workbook(local.folder / "out.xlsx")
@@ -184,3 +188,14 @@ def test_nothing_that_a_model_wrote_is_a_formula_and_the_sources_cells_are_uncha
             cells = [cell.lstrip() for row in rows for cell in row.values() if cell]
             assert not [cell for cell in cells if cell[0] in "=+-@\uff1d"]
             assert ',"a;=1+1",' in path.read_text()
+
+
+def test_answers_that_a_sheet_cannot_hold_go_to_another_sink_unpaid(local):
+    local.numbered(1)
+    local.llm.reply = lambda call: "x" * 32768
+    with pytest.raises(RowcallError, match=r"at most 32,767.*rename the hidden folder"):
+        local.run(sink="out.xlsx")
+
+    (local.folder / ".out.xlsx.rowcall").rename(local.folder / ".out.csv.rowcall")
+
+    assert (local.run(sink="out.csv").written, len(local.llm.calls)) == (1, 1)

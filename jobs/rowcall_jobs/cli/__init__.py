@@ -6,6 +6,7 @@ that function, so that `--help` stays quick.
 """
 
 import argparse
+import io
 import logging
 import signal
 import sys
@@ -34,6 +35,8 @@ WRONG_USAGE = 2
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a pipe's own encoding may not hold an answer
     try:
         arguments = _parser().parse_args(argv)
     except SystemExit as ended:

@@ -168,8 +168,11 @@ def write(output: Output, batches: Batches) -> None:
         names, delimiter = base.schema.names, base.delimiter
     # Without the byte order mark, Excel reads UTF-8 as the system's code page.
     with text_output(output, "utf-8-sig") as text:
-        writer = csv.writer(text, delimiter=delimiter)
-        quoting = csv.writer(text, delimiter=delimiter, quoting=csv.QUOTE_ALL)
+        # No text holds this escape character. With none, Python 3.10 cannot write a NUL.
+        writer, quoting = (
+            csv.writer(text, delimiter=delimiter, quoting=style, escapechar="\ud800")
+            for style in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL)
+        )
         if output.base is None:
             writer.writerow(names)
         for batch in regrouped(batches):

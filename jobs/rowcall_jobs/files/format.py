@@ -31,6 +31,10 @@ class SinkError(RowcallError):
     """The sink cannot be written. Stored answers are kept."""
 
 
+class UnfitError(SinkError):
+    """The rows are more than the sink's format or encoding can hold."""
+
+
 class Reader(Protocol):
     schema: pa.Schema
 
@@ -118,7 +122,7 @@ def text_output(output: Output, default_encoding: str) -> Iterator[codecs.Stream
         try:
             yield text
         except UnicodeEncodeError as error:
-            raise SinkError(
+            raise UnfitError(
                 f"{encoding} has no {error.object[error.start]!r}. Remove the sink's `encoding`, "
                 "to write UTF-8."
             ) from None

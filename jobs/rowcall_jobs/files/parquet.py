@@ -32,7 +32,7 @@ class ParquetReader:
                 schema = file.schema_arrow
                 # Spark writes its instants in this old type, which records no zone.
                 instants = {each.path for each in file.schema if each.physical_type == "INT96"}
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, UnicodeError) as error:
             raise DataError(
                 f"{path} cannot be read as Parquet. If it is something else, name its `format`. "
                 f"{error}"
@@ -51,7 +51,7 @@ class ParquetReader:
                 # A group at a time, or Arrow holds on to what it has read until the file ends.
                 for group in range(file.num_row_groups):
                     yield from file.iter_batches(rows, [group], named)
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, UnicodeError) as error:
             raise DataError(f"{self._path} is damaged: {error}") from None
 
     def _open(self) -> pq.ParquetFile:

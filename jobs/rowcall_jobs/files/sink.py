@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from rowcall import ConfigError, RowcallError
 from rowcall_jobs.files import parquet
-from rowcall_jobs.files.format import Batches, Output, SinkError, flattened
+from rowcall_jobs.files.format import Batches, Output, SinkError, UnfitError, flattened
 from rowcall_jobs.files.landing import Landing
 from rowcall_jobs.files.source import FileSource, data_files, format_of
 from rowcall_jobs.job import Sink
@@ -24,6 +24,11 @@ from rowcall_jobs.workspace import folder_beside, remove
 
 
 class FileSink:
+    _WHAT_IS_KEPT = (
+        "The answers are kept. To use them for another sink, rename the hidden folder "
+        ".NAME.rowcall beside the sink to match."
+    )
+
     def __init__(self, sink: Sink, layout: Layout, schema: pa.Schema) -> None:
         """Makes every check that needs no rows."""
         assert sink.local_path is not None
@@ -72,7 +77,7 @@ class FileSink:
         try:
             for _ in xlsx.checked(batches, there):
                 pass
-        except SinkError as error:
+        except UnfitError as error:
             raise ConfigError(f"sink: {error}") from None
 
     def write(self, batches: Batches) -> int:
@@ -96,8 +101,10 @@ class FileSink:
                 )
             else:
                 landing.replace(keep_base=self._sink.mode == "append")
-        except (OSError, pa.ArrowException) as error:
-            raise SinkError(f"Cannot write {self._sink}: {error}") from None
+        except (OSError, pa.ArrowException, UnfitError) as error:
+            raise SinkError(
+                f"Cannot write {self._sink}: {str(error).rstrip('.')}. {self._WHAT_IS_KEPT}"
+            ) from None
         finally:
             landing.discard()
         self.guarded_cells += guarded
@@ -143,6 +150,10 @@ class FileSink:
                 )
         if sink.mode == "error" and self.exists and not self._landing.is_own:
             raise already_exists(sink)
+        if sink.mode == "overwrite" and sink.kind == "xlsx" and target.is_file():
+            from rowcall_jobs.files import xlsx
+
+            xlsx.check_replaceable(target, sink.options)
         if self._existing is not None and sink.kind != "jsonl":
             self._check_columns(self._existing.schema)
 

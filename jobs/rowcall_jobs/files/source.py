@@ -84,9 +84,9 @@ class FileSource:
     def __init__(self, table: Table, wanted: list[str], where: str | None = None) -> None:
         assert table.local_path is not None
         path, module = table.local_path, format_of(table)
-        if not (files := files_at(path)):
-            raise no_source(path)
         try:
+            if not (files := files_at(path)):
+                raise no_source(path)
             # Spark leaves an empty file for a partition with no rows.
             self._files = files = [file for file in files if file.stat().st_size] or files[:1]
             self._readers = module.read(files, table.options, wanted)
@@ -113,11 +113,11 @@ class FileSource:
         schema = pa.schema(map(self.schema.field, read))
         for index, reader in enumerate(self._readers):
             own = [name for name in read if reader.schema.get_field_index(name) >= 0]
-            for batch in reader.batches(own or reader.schema.names[:1]):
+            for number, batch in enumerate(reader.batches(own or reader.schema.names[:1])):
                 arrays = [self._column(batch, field, index) for field in schema]
                 whole = pa.record_batch(arrays, schema=schema)
                 if self._condition is not None:
-                    whole = whole.filter(self._condition.flags(whole))
+                    whole = whole.filter(self._condition.flags(whole, (index, number)))
                 if len(whole):
                     yield whole.select(shown)
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -16,9 +17,17 @@ from openpyxl.styles import Font
 from openpyxl.utils import get_column_letter
 
 from rowcall import ConfigError
-from rowcall_jobs.files.format import Batches, Options, Output, SinkError, flattened, regrouped
+from rowcall_jobs.files.format import (
+    Batches,
+    DataError,
+    Options,
+    Output,
+    UnfitError,
+    flattened,
+    regrouped,
+)
 from rowcall_jobs.files.header import check_headers
-from rowcall_jobs.files.xlsx_reader import SHEET_ROWS, XlsxReader
+from rowcall_jobs.files.xlsx_reader import SHEET_ROWS, XlsxReader, opened
 from rowcall_prompts import as_text
 
 READ_OPTIONS = WRITE_OPTIONS = ("sheet",)
@@ -44,13 +53,13 @@ def checked(batches: Batches, rows: int = 0) -> Iterator[pa.Table]:
     for batch in regrouped(batches):
         table = flattened(pa.table(batch))
         if (rows := rows + len(table)) > _MOST_ROWS:
-            raise SinkError(f"A sheet holds at most {_MOST_ROWS:,} rows. {_OTHER_FORMAT}")
+            raise UnfitError(f"A sheet holds at most {_MOST_ROWS:,} rows. {_OTHER_FORMAT}")
         for name in table.column_names:
             if pa.types.is_primitive(table[name].type):
                 continue
             longest = pc.max(pc.utf8_length(as_text(table[name], None))).as_py() or 0
             if longest > _MOST_CELL_CHARS:
-                raise SinkError(
+                raise UnfitError(
                     f"The column {name!r} has a text of {longest:,} characters, and a cell holds "
                     f"at most {_MOST_CELL_CHARS:,}. {_OTHER_FORMAT}"
                 )
@@ -70,13 +79,29 @@ def write(output: Output, batches: Batches) -> None:
         book = openpyxl.load_workbook(output.base)
         sheet, positions = book[base.sheet], base.positions
         rows = sheet.max_row - 1
-    for table in checked(batches, rows):
-        columns: list[list[Any]] = [[None] * len(table)] * (max(positions.values()) + 1)
-        for name, position in positions.items():
-            columns[position] = _cells(sheet, table[name])
-        for row in zip(*columns, strict=True):
-            sheet.append(row)
+    try:
+        for table in checked(batches, rows):
+            columns: list[list[Any]] = [[None] * len(table)] * (max(positions.values()) + 1)
+            for name, position in positions.items():
+                columns[position] = _cells(sheet, table[name])
+            for row in zip(*columns, strict=True):
+                sheet.append(row)
+    except BaseException:
+        if book.write_only:
+            with suppress(Exception):  # left open, the sheet prints a traceback at exit
+                sheet.close()
+        raise
     book.save(output.path)
+
+
+def check_replaceable(path: Path, options: Options) -> None:
+    """A sink is one sheet, and replacing the file would take the others with it."""
+    with suppress(DataError), opened(path, data_only=True) as book:
+        own = str(options.get("sheet", book.sheetnames[0]))
+        if others := [name for name in book.sheetnames if name != own]:
+            raise ConfigError(
+                f"sink: replacing {path} would delete its sheet {others[0]!r}. Name another file."
+            )
 
 
 def _new_sheet(book: Any, title: str, names: list[str]) -> Any:

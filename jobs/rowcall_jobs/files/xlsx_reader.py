@@ -26,11 +26,13 @@ SHEET_ROWS = 2**20
 
 _MOST_CELLS = 50_000_000
 _MOST_UNPACKED_BYTES = 2**31
+_ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
+_DAMAGE = (*_ZIP_DAMAGE, LookupError, SyntaxError, TypeError, ValueError)
 
 
 class XlsxReader:
     def __init__(self, path: Path, options: Options, wanted: list[str]) -> None:
-        with _opened(path, data_only=True) as book:
+        with opened(path, data_only=True) as book:
             sheet, header = _find_table(book, path, options, wanted)
             self.sheet: str = sheet.title
             rows = _saved_rows(sheet, path, header)
@@ -48,7 +50,7 @@ class XlsxReader:
 
 
 @contextmanager
-def _opened(path: Path, *, data_only: bool) -> Iterator[Any]:
+def opened(path: Path, *, data_only: bool) -> Iterator[Any]:
     try:
         with warnings.catch_warnings(), path.open("rb") as file:
             warnings.simplefilter("ignore")  # of each feature that openpyxl would drop on saving
@@ -59,7 +61,7 @@ def _opened(path: Path, *, data_only: bool) -> Iterator[Any]:
                 raise DataError(f"{path} unpacks to over 2 GB. Save it as CSV.")
             with closing(openpyxl.load_workbook(file, read_only=True, data_only=data_only)) as book:
                 yield book
-    except (zipfile.BadZipFile, zlib.error, LookupError, SyntaxError, TypeError, ValueError):
+    except _DAMAGE:
         raise DataError(
             f"{path} is not an xlsx workbook, or is damaged or has a password. Save it again as "
             "xlsx, or name its real `format`."
@@ -126,7 +128,7 @@ def _is_unset(cell: Any, asks_to_calculate: bool) -> bool:
 
 def _refuse_formulas(path: Path, sheet: str, places: dict[int, list[int]]) -> None:
     """openpyxl shows either the saved values or the formulas, so this reads the sheet again."""
-    with _opened(path, data_only=False) as book:
+    with opened(path, data_only=False) as book:
         for row, cells in enumerate(islice(_cells(book[sheet]), max(places) + 1)):
             for cell in (cells[at] for at in places.get(row, ())):
                 if cell.data_type == "f":
