@@ -202,5 +202,5 @@ def test_a_submitted_job_keeps_its_cap_with_no_store(cluster, llm):
     ended = cluster.submit(ROOT / "jobs/submit.py", "job.yaml")
     assert ended.returncode == 1
     assert "stopped at limits.max_cost (30)" in ended.stdout + ended.stderr
-    assert 0.75 * 30 <= len(llm.calls) * (120 * 1000 + 10 * 3000) / 1e6 <= 30
+    assert 0.9 * 30 <= len(llm.calls) * (120 * 1000 + 10 * 3000) / 1e6 <= 30
     assert sorted(pd.read_parquet(cluster.folder / "out").output) == sorted(llm.prompts)

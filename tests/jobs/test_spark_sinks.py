@@ -102,6 +102,8 @@ def test_overwriting_a_folder_at_a_url_waits_for_the_new_output(jobs, spark):
         jobs.run(sink=sink | {"mode": "error"})
     with pytest.raises(ConfigError, match="lacks the columns"):
         jobs.run(sink=sink | {"mode": "append"})
+    with pytest.raises(ConfigError, match="replaced whole"):
+        jobs.run(sink=sink | {"options": {"partitionOverwriteMode": "dynamic"}})
 
     jobs.llm.reply = lambda call: error(401)
     with pytest.raises(EndpointError):

@@ -94,8 +94,8 @@ def ship_modules(spark: SparkSession, job: Job, workspace: Workspace) -> None:
     ]
     if not any((folder / name).is_dir() or (folder / f"{name}.py").is_file() for name in named):
         return
-    if not is_connected(spark) and re.fullmatch(r"local(\[.*)?", spark.sparkContext.master):
-        context = spark.sparkContext
+    context = None if is_connected(spark) else spark.sparkContext
+    if context is not None and re.fullmatch(r"local(\[.*)?", str(context.master)):
         # The folder itself, so that a module also finds the data files beside it.
         paths = [*context.environment.get("PYTHONPATH", "").split(os.pathsep), str(folder)]
         context.environment["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, paths)))
@@ -105,10 +105,10 @@ def ship_modules(spark: SparkSession, job: Job, workspace: Workspace) -> None:
     with zipfile.ZipFile(workspace.scratch / f"rowcall_{uuid.uuid4().hex}.zip", "w") as archive:
         for file in files:
             archive.write(file, file.relative_to(folder))
-    if is_connected(spark):
+    if context is None:
         spark.addArtifacts(str(archive.filename), pyfile=True)
     else:
-        spark.sparkContext.addPyFile(str(archive.filename))
+        context.addPyFile(str(archive.filename))
 
 
 @contextmanager

@@ -102,7 +102,7 @@ def read_source(spark: SparkSession, job: Job, workspace: Workspace, kept: ExitS
     elif is_text_of_ours(source):
         data = read_text(spark, source, job.wanted, kept)
     else:
-        if source.format is None:
+        if source.format is None and source.kind == "parquet":
             check_is_not_delta(spark, source)
         data = reader_for(spark, source).load(address(source))
         if source.kind in _CAREFUL:

@@ -10,6 +10,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 from pyspark.sql.types import StringType, StructType
 
+from rowcall import ConfigError
 from rowcall.adapters.spark_types import column
 from rowcall_jobs.engines.spark_source import address, reader_for, spark_format
 from rowcall_jobs.files.csv import FORMULA, NUMBER
@@ -29,7 +30,8 @@ _CAREFUL: dict[str, dict[str, Any]] = {
     "jsonl": {"ignoreNullFields": False},
 }
 # Delta would otherwise keep the old columns, and under a session's setting the old partitions.
-_REPLACES_ALL = {"delta": {"overwriteSchema": True, "partitionOverwriteMode": "static"}}
+_DELTA_REPLACES_ALL = {"overwriteSchema": True, "partitionOverwriteMode": "static"}
+_SAYS_WHAT_TO_REPLACE = {"overwriteschema", "partitionoverwritemode", "replacewhere"}
 _ABSENT = re.compile(r"not[ _]exist|n.t exist|not[ _]found|no such|invalid object", re.I)
 
 
@@ -41,6 +43,12 @@ class FormatSink:
         self._partition_by = partition_columns(sink, empty.columns)
         self._appends = sink.mode in ("append", "new")
         self.guarded_cells = 0
+        stated = {name.lower(): str(value).lower() for name, value in sink.options.items()}
+        if sink.kind in FILE_FORMATS and stated.get("partitionoverwritemode") == "dynamic":
+            raise ConfigError(
+                "sink.options: plain files are replaced whole, so partitionOverwriteMode would not "
+                "keep the other partitions. Name the partition's own folder, or `format: delta`."
+            )
         self._recover()
         if sink.mode == "error" and self._exists():
             raise already_exists(sink)
@@ -94,7 +102,10 @@ class FormatSink:
             self._writer(rows).mode("append").save(address(self._sink))
 
     def _replacer(self, rows: DataFrame, kind: str) -> Any:
-        return self._writer(rows).options(**_REPLACES_ALL.get(kind, {})).mode("overwrite")
+        writer = self._writer(rows).mode("overwrite")
+        if kind == "delta" and _SAYS_WHAT_TO_REPLACE.isdisjoint(map(str.lower, self._sink.options)):
+            return writer.options(**_DELTA_REPLACES_ALL)
+        return writer
 
     def _writer(self, rows: DataFrame) -> Any:
         sink = self._sink
