@@ -22,12 +22,14 @@ class Endpoint:
     by_tokens: bool = False  # a long answer takes more of the quota
     retry_after: bool = False  # in whole seconds, as the header has it
     failure_rate: float = 0.0
+    refusal_rate: float = 0.0  # whatever the load
     stall_rate: float = 0.0
     outage: tuple[float, float] = (0.0, 0.0)
     change_at_s: float = math.inf
     capacity_after: float = 1.0  # factor on slots and quota
     length_after: float = 1.0  # factor on the length of answers
     reports_size: bool = True
+    second_job_at_s: float = 0.0  # when every other task begins
     jitter_s: float = 0.01  # the most that the network and the client add to a reply
 
     def slots_at(self, now):
@@ -149,7 +151,7 @@ class _Run:
             self.reply(self.fail, call)
         elif luck > 1 - endpoint.stall_rate:
             self.after(self.timeout_s, self.time_out, call)
-        elif full and endpoint.when_full == "refuse":
+        elif luck > 1 - endpoint.refusal_rate or (full and endpoint.when_full == "refuse"):
             self.reply(self.refuse, call, 1)
         elif endpoint.quota and (wait_s := self.quota_wait_s()):
             self.reply(self.refuse, call, wait_s)
@@ -233,7 +235,8 @@ def simulate(endpoint, rows, *, tasks=2, partitions_each=1, timeout_s=300.0, see
         window = Window(timeout_s=timeout_s, ceiling=4096, seed=seed * tasks + number)
         task = _Task(window, [rows // tasks // partitions_each] * partitions_each)
         run.tasks.append(task)
-        run.after(run.random.uniform(0, 0.1) if number else 0, run.pump, task)
+        begins_s = run.random.uniform(0, 0.1) if number else 0
+        run.after(begins_s + number % 2 * endpoint.second_job_at_s, run.pump, task)
     while run.events:
         run.now, _, action, arguments = heapq.heappop(run.events)
         action(*arguments)
@@ -274,6 +277,11 @@ def draw_case(seed):
         settings |= {"change_at_s": duration_s / 2, "length_after": 10}
         # A quota on calls serves as many as before, so it takes more to last as many round trips.
         rows *= 5 if kind == "quota" and not settings["by_tokens"] else 1.5
+    tasks = rng.choice([1, 2, 2, 4])
+    if rng.random() < 0.25:
+        settings["refusal_rate"] = between(0.005, 0.1)
+    if rng.random() < 0.25:
+        settings["second_job_at_s"] = duration_s / 5
     # A client that is slow beside the endpoint would be what is measured.
     endpoint = Endpoint(median_s, sigma, jitter_s=min(0.02, median_s / 10), **settings)
-    return endpoint, rng.choice([1, 2, 2, 4]), round(rows)
+    return endpoint, tasks, round(rows)

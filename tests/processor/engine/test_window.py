@@ -119,6 +119,11 @@ def test_longer_answers_are_not_taken_for_a_queue(reports_size):
     assert simulate(endpoint, 12_000).share >= 0.9
 
 
+def test_a_small_window_grows_again_once_it_knows_that_answers_are_slower():
+    endpoint = Endpoint(0.06, 0, slots=100, change_at_s=1, length_after=10, reports_size=False)
+    assert simulate(endpoint, 12_000, tasks=1).share >= 0.8
+
+
 @pytest.mark.parametrize("factor", [3, 1 / 3])
 @pytest.mark.parametrize("endpoint", [NARROW, QUOTA, replace(NARROW, when_full="queue")])
 def test_it_follows_a_limit_that_moves(endpoint, factor):
@@ -129,6 +134,11 @@ def test_it_follows_a_limit_that_moves(endpoint, factor):
 @pytest.mark.parametrize("endpoint", [NARROW, replace(WIDE, slots=100)])
 def test_random_failures_do_not_shrink_it(endpoint):
     assert median_share(runs(replace(endpoint, failure_rate=0.2), 6000, count=3)) >= 0.85
+
+
+@pytest.mark.parametrize("endpoint", [NARROW, QUOTA, replace(WIDE, slots=200)])
+def test_random_refusals_do_not_shrink_it(endpoint):
+    assert median_share(runs(replace(endpoint, refusal_rate=0.05), 12_000, count=3)) >= 0.8
 
 
 def test_an_endpoint_that_sheds_load_with_failures_is_found():

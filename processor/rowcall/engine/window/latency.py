@@ -13,7 +13,7 @@ QUEUE_SHARE = 0.2
 HARMLESS_CALLS = 8
 OPENING_CALLS = 192
 # An endpoint that has answered this fast keeps one process busy with few calls. More would only
-# cost CPU, since libcurl walks its connections for each request. Until it gets much slower.
+# cost CPU, in connections that fall out of its caches. Until it gets much slower.
 INSTANT_S = 0.006
 NO_LONGER_INSTANT_S = 0.04
 INSTANT_CALLS = 64
@@ -67,6 +67,8 @@ class LatencyGauge:
         # Shrink no further than it takes to learn whether shrinking helps.
         least = max(harmless, 0.4 * self._level_without_queue)
         tolerated = max(tolerated_s / self.latency_s, least / self.level)
+        if tolerated_s > self.latency_s:  # a small window cannot grow by less than a call
+            tolerated += 1 / self.level
         headroom = min(tolerated, self._safe_s() / self.latency_s)
         most = max(1.0, self.level * headroom)
         # While a window grows, the level of its answers lags; that is no reason to shrink it.

@@ -5,6 +5,7 @@ import random
 from dataclasses import dataclass
 
 from rowcall.engine.window.latency import LatencyGauge
+from rowcall.engine.window.noise import Noise
 from rowcall.engine.window.pacer import Pacer
 
 # Slots gained per answer until the first refusal.
@@ -48,6 +49,7 @@ class Window:
         self._size = float(min(self._ceiling, 3 if self._timeout_s >= 60 else 2))
         self._gauge = LatencyGauge(self._timeout_s)
         self._pacer: Pacer | None = None
+        self._noise = Noise()
         self._full_at = -math.inf
         self._gained = math.inf  # slots, since the last refusal
         self._resting = 0.0  # answers to go before the next probe
@@ -76,6 +78,7 @@ class Window:
             self._forget()
         self.in_flight += 1
         self._place += 1
+        self._noise.started()
         # A large window starts calls in bursts, whose failures come back in bursts too.
         self._strain = max(-self._size / 4, self._strain - TOLERATED_FAILURES)
         if self.in_flight >= self.limit:
@@ -96,6 +99,11 @@ class Window:
         self._gauge.add(now - ticket.started, ticket.level, size)
         if ticket.started >= self._streak_began:
             self._streak = 0
+        self._noise.answered(ticket.level)
+        if self._pacer:
+            self._pacer.answered(ticket.level)
+        if not (self._streak or self._noise.doubting):
+            self._doubt_if_due()
         # Only a window that is the limit learns anything about its size.
         if self._full_at >= ticket.started and self.in_flight >= self.limit // 4:
             wanted = min(self._size + self._step(), self._ceiling)
@@ -103,10 +111,14 @@ class Window:
 
     def refused(self, ticket: Ticket, now: float, retry_after_s: float | None) -> None:
         self.released(ticket, now)
+        excused = self._has_answer and self._noise.excuses(ticket.level)
         if self._pacer:
-            self._pacer.refused()
+            self._pacer.refused(excused=excused)
+        if excused:
+            return
         if self._ends_episode(ticket, now):
             self._choose_pace(ticket, now)
+            self._noise.gave_way(min(self._size, ticket.level))
         if not self._pacer and not self._is_closed(now):
             self._size = max(1.0, self._size - 1)
         self._pause(now)
@@ -121,6 +133,7 @@ class Window:
         self._strain = min(self._strain + 1, SHEDDING_STRAIN + 2)
         if self._strain <= SHEDDING_STRAIN:
             return
+        self._noise.gave_way(self._size)
         # A longer streak is an outage, after which the size will be wanted again.
         if self._ends_episode(ticket, now) and self._streak <= 2:
             self._size = max(1.0, self._size - 1)
@@ -133,6 +146,17 @@ class Window:
         self.in_flight -= 1
         self._active_at = now
 
+    def _doubt_if_due(self) -> None:
+        if self._pacer is None:
+            if self._noise.is_doubt_due(self._size):
+                self._noise.doubt()
+        elif self._pacer.is_doubt_due(in_noise=self._noise.was_seen):
+            self._stop_pacing(self.in_flight + 2)
+            self._noise.doubt()
+
+    def _stop_pacing(self, size: int) -> None:
+        self._pacer, self._peak_level, self._size = None, 0, min(self._size, size)
+
     def _step(self) -> float:
         """Slots to gain for one answer."""
         if self._resting > 0:
@@ -140,7 +164,7 @@ class Window:
             return 0.0
         if self._gained == math.inf:
             return OPENING_STEP
-        if self._pacer:
+        if self._pacer or self._noise.doubting:
             return 1.0
         # Creep up to one more slot. If that is not refused there is room, so take it quickly.
         step = min(1.0, (1 + self._gained**8) * PROBING_SLOTS / max(2, self._size))
@@ -173,11 +197,12 @@ class Window:
             if first:
                 self._pacer.slow_down(now, level)
             if self._pacer.is_mistaken:
-                self._pacer, self._peak_level, self._size = None, 0, min(self._size, level)
+                self._stop_pacing(level)
         elif level >= peak or (first and now - self._peak_at > latency_s + 0.6):
             self._peak_level, self._peak_at = level, now
-        elif level <= 0.8 * peak - 5 and self._gauge.samples and not self._is_closed(now):
-            self._pacer = Pacer(0.85 * peak / latency_s, level, self._streak_began)
+        elif level <= 0.8 * peak - 5 and self._gauge.samples:
+            if not first and not self._is_closed(now):
+                self._pacer = Pacer(0.85 * peak / latency_s, level, self._streak_began)
 
     def _gap_s(self) -> float:
         """The usual time between two starts, when the size is the limit."""
