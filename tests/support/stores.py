@@ -19,7 +19,7 @@ PASSWORD = "very-secret-password"
 
 def _programs():
     """Debian keeps the server's programs off PATH; `make test` may have put them in .venv."""
-    own = Path(__file__).parents[2] / ".venv/postgres/bin"
+    own = Path(__file__).parents[2] / ".venv/programs/bin"
     folders = [*Path("/usr/lib/postgresql").glob("*/bin"), os.environ["PATH"], own]
     initdb = shutil.which("initdb", path=os.pathsep.join(map(str, folders)))
     assert initdb, "PostgreSQL's server is not installed. `make test` installs it."
