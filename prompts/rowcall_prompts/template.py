@@ -10,6 +10,10 @@ from itertools import repeat
 _BRACED = re.compile(r"\{\{([^{}]*)\}\}|\{([^{}]*)\}")
 _MLFLOW_NAME = r"[A-Za-z_][A-Za-z0-9_]*(?:\.[A-Za-z_][A-Za-z0-9_]*)*"
 _MLFLOW_VARIABLE = re.compile(rf"\{{\{{\s*({_MLFLOW_NAME})\s*\}}\}}")
+# Spaces, or Python's formats and indexes. `{count: 3}` and `{price:3.5}` are more likely JSON.
+_NEAR_MISS = re.compile(
+    r"\{ ?(\w+)(?: |![rsa]|\[[^][{}]+\]|:[.,%<>^][^\s{}]*|:\d+[.a-z][\d.a-z]*)\}"
+)
 _SEPARATORS = " .-"
 # Persian and Indic spelling puts the zero-width joiners inside words.
 _PUNCTUATION = _SEPARATORS + "_\u200c\u200d"
@@ -51,6 +55,13 @@ class Template:
     def placeholders(self) -> tuple[str, ...]:
         """Each name once, in order of first appearance."""
         return tuple(dict.fromkeys(self._names))
+
+    @property
+    def near_misses(self) -> dict[str, str]:
+        """Text such as `{price:.2f}`, by the name that it may have been meant to insert."""
+        return {
+            found[1]: found[0] for text in self._literals for found in _NEAR_MISS.finditer(text)
+        }
 
     @property
     def fixed_length(self) -> int:

@@ -2,6 +2,7 @@ import pickle
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
 from rowcall import ConfigError, Gateway, Limits, Params, Processor
@@ -44,3 +45,12 @@ def test_wrong_settings_are_named(settings, message):
 def test_what_executors_import_is_light():
     check = "import sys, rowcall.engine.stream; assert not {'mlflow', 'pyspark'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+@pytest.mark.parametrize("meant", ["{ price }", "{price:.2f}", "{Price:,}", "{price[0]}"])
+def test_a_column_in_braces_that_would_stay_text_is_refused(llm, meant):
+    rows = pd.DataFrame({"item": ["pen"], "price": [1.5]})
+    with pytest.raises(ConfigError, match="would be sent as it is"):
+        Processor(endpoint=llm.endpoint, prompt=f"{{item}} costs {meant}")(rows)
+    as_text = '{item} {price: 3} {price:3} {"price"} { other } {cost:.2f}'
+    assert Processor(endpoint=llm.endpoint, prompt=as_text)(rows).output[0].endswith(as_text[6:])

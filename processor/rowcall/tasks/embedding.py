@@ -11,7 +11,7 @@ from rowcall.columns import Column, Schema, match_inputs
 from rowcall.prompts.saved import Conversation
 from rowcall.returns import parse_returns
 from rowcall.spec import Spec
-from rowcall.tasks.texts import check_nulls, input_texts, prompt_id_of
+from rowcall.tasks.texts import check_near_misses, check_nulls, input_texts, prompt_id_of
 from rowcall_connectors.embeddings import FLOAT, embedding_connector
 from rowcall_connectors.errors import ConfigError
 from rowcall_connectors.probe import OpenAIServer, Route
@@ -31,6 +31,7 @@ def plan_task(resolved: "Resolved", frame: "Frame") -> tuple[dict[str, Column], 
     spec = resolved.spec
     _check_settings(spec, has_saved_prompt=resolved.saved is not None)
     template = Template(spec.prompt or f"{{{_INPUT}}}")
+    check_near_misses([("user", template)], [*frame.names, *spec.inputs])
     if not template.placeholders:
         raise ConfigError("The prompt has no placeholder, so every row would get the same vector.")
     mapped = spec.inputs if spec.prompt else _the_one_input(spec.inputs, frame)

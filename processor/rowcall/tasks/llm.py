@@ -12,7 +12,7 @@ from rowcall.returns import Unparsable, parse_returns
 from rowcall.spec import Spec
 from rowcall.tasks.images import ImageReader, image_columns
 from rowcall.tasks.task import AskAgain
-from rowcall.tasks.texts import check_nulls, input_texts, prompt_id_of
+from rowcall.tasks.texts import check_near_misses, check_nulls, input_texts, prompt_id_of
 from rowcall_connectors.chat import ChatTarget, Generation, Message, with_images
 from rowcall_connectors.errors import ConfigError
 from rowcall_connectors.openai import ChatConnector
@@ -32,6 +32,7 @@ _NOTHING_TO_SEND = Failure("null_input", "The row has no image, and the prompt n
 def plan_task(resolved: "Resolved", frame: "Frame") -> tuple[dict[str, Column], "LlmTask"]:
     spec = resolved.spec
     conversation = conversation_of(spec, resolved.saved)
+    check_near_misses(conversation, [*frame.names, *spec.inputs])
     _check_prompt(spec, conversation)
     inputs = match_inputs(placeholders_of(conversation), spec.inputs, frame)
     images = image_columns(spec.images, frame)

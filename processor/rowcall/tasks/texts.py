@@ -18,6 +18,18 @@ def prompt_id_of(conversation: Conversation) -> str:
     return blake2b(templates, digest_size=6).hexdigest()
 
 
+def check_near_misses(conversation: Conversation, columns: list[str]) -> None:
+    """Otherwise every row would be paid for with a value missing from its prompt."""
+    known = {name.casefold() for name in columns}
+    for _, template in conversation:
+        for name, text in template.near_misses.items():
+            if name.casefold() in known:
+                raise ConfigError(
+                    f"The prompt's {text} would be sent as it is. Write {{{name}}}, and format or "
+                    "index the column before the call. If it is meant as text, quote the name."
+                )
+
+
 def check_nulls(nulls: str | None) -> None:
     if nulls == "pass":
         raise ConfigError("nulls: a prompt cannot hold a null. Use skip or empty.")
