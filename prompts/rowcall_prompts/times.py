@@ -34,7 +34,7 @@ def timestamp_texts(column: pa.Array, time_zone: str | None) -> list[str]:
     seconds = np.array([second for second, _ in moments], np.int64)
     suffixes = [_fraction(nanoseconds) for _, nanoseconds in moments]
     if column.type.tz is not None:
-        zone = _zone(time_zone or column.type.tz)
+        zone = zone_named(time_zone or column.type.tz)
         offsets = [_offset_at(second, zone) for second, _ in moments]
         spelt = {offset: _offset_text(offset) for offset in set(offsets)}
         seconds += np.array(offsets, np.int64)
@@ -98,7 +98,7 @@ def _offset_text(offset: int) -> str:
     return f"{'-' if offset < 0 else '+'}{hours:02}:{minutes:02}:{seconds:02}".removesuffix(":00")
 
 
-def _zone(name: str) -> tzinfo:
+def zone_named(name: str) -> tzinfo:
     name = _SHORT_NAMES.get(name, name)
     try:
         if match := _OFFSET.fullmatch(name):

@@ -83,8 +83,9 @@ def test_columns_are_cast_and_a_value_that_cannot_be_is_its_rows_error(echo):
     assert "'3/4/2026' is ambiguous" in messages(echo, {"when": ["3/4/2026"]})[0]
 
 
-def test_times_reach_the_model_in_sparks_zone(spark, zoo):
-    spark.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "GMT+9"])
+def test_times_reach_the_model_in_sparks_zone(spark, zoo, zone):
+    spark.conf.set("spark.sql.session.timeZone", zone)
     try:
         frame = spark.sql("select timestamp'2026-01-01 00:00:00Z' as `when`")
         assert zoo.processor("scalars")(frame).first().output.when == dt.datetime(2026, 1, 1, 9)
@@ -228,6 +229,11 @@ def test_one_output_can_be_picked_by_name(zoo):
     assert outcomes(zoo.processor("tensors", endpoint), data) == [3]
     with pytest.raises(ConfigError, match="no output 'predict_proba'"):
         outcomes(zoo.processor("tensors", endpoint | {"outputs": "predict_proba"}), data)
+
+
+def test_an_array_of_outputs_is_named_by_the_signature_whatever_the_order_of_returns(zoo):
+    processor = zoo.processor("columns", returns="minus double, plus double")
+    assert outcomes(processor, {"v": [[1.5]]}) == [{"plus": 1.5, "minus": -1.5}]
 
 
 def test_a_named_store_keeps_predictions(zoo, tmp_path):

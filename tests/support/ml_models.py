@@ -115,6 +115,10 @@ _PYFUNCS = {
         _plain("return [x['x'].to_numpy(), -x['x'].to_numpy()]"),
         ModelSignature(_NUMBER, infer_signature([np.ones(5), np.ones(5)]).inputs),
     ),
+    "columns": (
+        _plain("return np.array([[row[0], -row[0]] for row in x['v']], float)"),
+        ModelSignature(_columns(v=Array("float")), _columns(plus="double", minus="double")),
+    ),
     "vectors": (
         "def predict(self, model_input: list[dict[str, list[float]]])"
         " -> list[dict[str, list[float]]]:\n"
@@ -135,7 +139,7 @@ _PYFUNCS = {
     ),
 }
 PYFUNCS = list(_PYFUNCS)
-NOT_ON_MLSERVER = {"heads", "numbered"}
+NOT_ON_MLSERVER = {"columns", "heads", "numbered"}
 
 
 def save_pyfunc(name, path):

@@ -7,9 +7,9 @@ import msgspec
 import pyarrow as pa
 
 from rowcall_connectors.chat import Generation, Message, as_one_text, check_text_only, instructed
+from rowcall_connectors.completions import read_completion
 from rowcall_connectors.errors import ConfigError
 from rowcall_connectors.function import text_reply
-from rowcall_connectors.openai import read_completion
 from rowcall_connectors.params import Params
 from rowcall_connectors.serving.replies import decode_json, refusal
 from rowcall_connectors.serving.scoring import ScoringConnector, ScoringServer

@@ -27,6 +27,8 @@ MOST_ROWS = 32768
 MOST_JSON_BYTES = 2 * 2**20
 _MOST_PARQUET_BYTES = 8 * 2**20
 _EXACT_IN_A_DOUBLE = 2**53
+# JSON's numbers are 64 bits wide, and MLflow narrows none inside an array.
+_ONLY_IN_PARQUET = (pa.list_(pa.float32()), pa.list_(pa.int32()))
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class ScoringServer:
         self.signature.check_params(params)
         # Nested columns would reach the model as arrays and tuples, not as lists and dicts.
         flat = all(
-            not types.is_nested(column.type)
+            not types.is_nested(column.type) or field.item in _ONLY_IN_PARQUET
             if field.shape is None
             else is_number(field.item) and field.item != pa.float16() and -1 not in field.shape
             for field, column in zip(fields, schema, strict=True)
@@ -103,6 +105,10 @@ class ScoringConnector:
         self._output = output or (ANY if self._gives_objects else None)
         names = server.outputs or [field.name for field in server.signature.outputs]
         self._only_output = names[0] if len(names) == 1 else None
+        self._declared = [field.name for field in signature.outputs if field.name]
+        self._is_optional = any(
+            field.name == self._only_output and not field.required for field in signature.outputs
+        )
         self.max_bytes = _MOST_PARQUET_BYTES if server.takes_parquet else MOST_JSON_BYTES
 
     def uncarried(self, rows: pa.RecordBatch) -> dict[int, Failure]:
@@ -143,8 +149,10 @@ class ScoringConnector:
         elif not isinstance(values, list):
             values = [values]
         if len(self._server.outputs) == 1 and set(map(type, values)) == {dict}:
+            if not (self._is_optional or all(self._only_output in row for row in values)):
+                return Failure("unparsable", f"The reply lacks the output {self._only_output!r}.")
             values = [{self._only_output: row.get(self._only_output)} for row in values]
-        return Reply(fitted(values, self._output, self._only_output))
+        return Reply(fitted(values, self._output, self._only_output, self._declared))
 
     def type_of(self, response: Response, reply: Reply) -> pa.DataType:
         kind = pa.array(reply.values).type

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import pyarrow as pa
 
 from rowcall.columns import Column, find_column
@@ -20,6 +21,7 @@ from rowcall_connectors.serving.scoring import ScoringConnector
 from rowcall_connectors.serving.target import ServingTarget
 from rowcall_connectors.serving.v2 import V2Connector
 from rowcall_connectors.wire import Connector, Failure, Reply
+from rowcall_prompts.times import zone_named
 
 if TYPE_CHECKING:
     from rowcall.adapters.frame import Frame
@@ -56,7 +58,8 @@ class ScoringTask:
         frame: "Frame",
     ) -> None:
         self._slots = slots
-        self._time_zone = frame.time_zone
+        # Spark also takes names that Arrow does not, such as GMT+8 and PST.
+        self._time_zone = frame.time_zone and pa.timestamp("us", zone_named(frame.time_zone)).tz
         self._nulls = spec.nulls
         # Casting no rows refuses a type that can never fit, and shows what will be sent.
         empty = pa.record_batch({name: pa.nulls(0, each.type) for name, each in inputs.items()})
@@ -105,6 +108,8 @@ class ScoringTask:
     ) -> tuple[pa.RecordBatch, dict[int, Failure]]:
         inputs, skipped = with_nulls_handled(inputs, self._nulls)
         rows, unfit = self._filled(inputs)
+        if self._nulls == "skip":  # blank text has become null only now
+            skipped = with_nulls_handled(rows, "skip")[1] | unfit | skipped
         held_back = scorer.uncarried(rows) | unfit | skipped
         return without(rows, held_back), held_back
 
@@ -144,4 +149,16 @@ class _ByRow:
         return self.inner.encode(pa.record_batch(list(zip(*rows, strict=True)), self.schema))
 
     def decode(self, response: Any, rows: list[tuple[Any, ...]]) -> Reply | Failure:
-        return self.inner.decode(response, rows)
+        reply = self.inner.decode(response, rows)
+        if isinstance(reply, Reply) and not _is_storable(reply.values):
+            unfit = Failure("unparsable", "The prediction holds a huge integer or broken text.")
+            reply.values = [value if _is_storable(value) else unfit for value in reply.values]
+        return reply
+
+
+def _is_storable(value: Any) -> bool:
+    try:
+        msgspec.msgpack.encode(value)
+    except (OverflowError, UnicodeEncodeError, RecursionError):
+        return False
+    return True

@@ -73,7 +73,7 @@ def _for_only_input(
 ) -> dict[str, Column]:
     """One input may be one column, or be put together from several."""
     if order and field.name not in mapped:
-        return match_inputs(list(order), mapped, frame)
+        return match_features(list(order), (), mapped, frame)
     if not mapped and len(frame.names) == 1 and (field.name is None or field.shape is not None):
         return _listed(frame.names, frame)
     if field.name is not None and (not mapped or field.name in mapped):
