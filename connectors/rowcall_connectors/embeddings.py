@@ -10,7 +10,7 @@ import numpy as np
 from rowcall_connectors.errors import ConfigError
 from rowcall_connectors.params import Params
 from rowcall_connectors.probe import OpenAIServer, Route
-from rowcall_connectors.status import failure_of, message_of
+from rowcall_connectors.status import failure_in_200, failure_of
 from rowcall_connectors.wire import Failure, Reply, Request, Response
 
 FLOAT = np.dtype("<f4")
@@ -24,6 +24,8 @@ _PASS_ONLY_TEXTS = ("gemini", "vertex_ai", "bedrock", "amazon-bedrock")
 _MAX_ROWS = 256
 # Cohere takes 96 texts a call, and Gemini 100.
 _MAX_ROWS_OF_OTHER_PROVIDERS = 96
+# The reply is not quoted: it may hold a token, or other rows' vectors.
+_NOT_EMBEDDINGS = Failure("garbled", "The reply is not embeddings.")
 
 
 class _Item(msgspec.Struct, gc=False):
@@ -90,7 +92,7 @@ class EmbeddingConnector:
         try:
             reply = _read(response.body)
         except (ValueError, RecursionError):
-            return Failure("garbled", f"The reply is not embeddings: {_beginning(response.body)}")
+            return failure_in_200(response, rows) or _NOT_EMBEDDINGS
         items = sorted(reply.data, key=lambda item: item.index)
         if len(items) != len(rows):
             # Which text was left out cannot be told, since gateways number the vectors afresh.
@@ -137,11 +139,6 @@ def _read(body: bytes) -> _Embeddings:
     except msgspec.DecodeError:
         # Python servers write a bare NaN, which is not JSON, and which should cost only its row.
         return msgspec.convert(json.loads(body), _Embeddings)
-
-
-def _beginning(body: bytes) -> str:
-    """Of an error that came with status 200, but never of other rows' vectors."""
-    return "its vectors cannot be read." if b'"embedding"' in body else message_of(body)
 
 
 def _vector(item: _Item) -> bytes:

@@ -15,8 +15,7 @@ from rowcall_connectors.chat import (
     instructed,
     word_count,
 )
-from rowcall_connectors.completions import end_at_stop
-from rowcall_connectors.completions import read_completion as read_completion
+from rowcall_connectors.completions import end_at_stop, read_completion
 from rowcall_connectors.errors import ConfigError
 from rowcall_connectors.status import failure_in_200, failure_of, said_by_server
 from rowcall_connectors.wire import Failure, Reply, Request, Response

@@ -13,6 +13,7 @@ from itertools import count
 import pandas as pd
 import pytest
 import trustme
+from aiohttp import web
 
 from rowcall import ConfigError, EndpointError, Processor, RowcallError
 from rowcall_connectors.completions import read_completion
@@ -176,6 +177,15 @@ def test_a_quoted_query_or_token_is_hidden_whatever_the_status(llm, status):
     keyed = processor(llm.endpoint | {"url": f"{llm.url}?key=in-the-url", "token": SECRET})
     with pytest.raises(RowcallError, match=r"completions\?\[secret\] for Bearer \[secret\]"):
         keyed.predict(v="a")
+
+
+def test_a_key_is_hidden_when_it_is_quoted_alone_or_escaped(llm):
+    key, token = "AIza0123456789abcdefgh", "abc/def/ghi"
+    body = f'{{"error": "Neither {key} nor abc\\/def\\/ghi is for 2024-02-15-preview"}}'
+    llm.reply = lambda call: web.Response(status=400, text=body)
+    url = f"{llm.url}?key={key}&api-version=2024-02-15-preview"
+    with pytest.raises(RowcallError, match=r"Neither \[secret\] nor \[secret\] is for 2024"):
+        processor(llm.endpoint | {"url": url, "token": token}).predict(v="a")
 
 
 @pytest.mark.parametrize("page", ["<p>{}</p>", '{{"detail": "{}"}}', '{{"choices": "{}"}}'])

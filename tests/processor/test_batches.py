@@ -36,6 +36,19 @@ def test_batches_stay_within_the_stated_rows_and_within_their_bytes(llm):
     assert max(batches(llm)) <= 10
 
 
+def test_small_batches_of_the_source_are_joined_within_the_bytes_of_a_call(llm):
+    async def lengths(texts):
+        await asyncio.sleep(0.05)
+        return list(map(len, texts))
+
+    texts = ["x" * (500_000 if 2000 <= row < 2020 else row % 9) for row in range(3000)]
+    source = pa.Table.from_batches(pa.table({"x": texts}).to_batches(max_chunksize=2))
+    answered = scorer(llm, lengths)(source.to_reader()).read_all()
+    assert answered["output"].to_pylist() == list(map(len, texts))
+    assert len(llm.calls) < 500
+    assert max(len(call.raw) for call in llm.calls) < 2.2 * 2**20
+
+
 def test_a_limit_on_the_body_is_learnt(llm):
     rows = list(range(20_000))
     processor = scorer(llm, lambda x: error(413) if len(x) > 100 else x)
@@ -98,6 +111,11 @@ def test_a_wrong_count_shifts_no_answer(llm, predictions, count):
 )
 def test_each_form_of_predictions(llm, predictions, returns, expected):
     assert outcomes(scorer(llm, lambda x: predictions, returns=returns), {"x": [1, 2]}) == expected
+
+
+def test_a_prediction_that_cannot_be_stored_costs_only_its_row(llm, tmp_path):
+    processor = scorer(llm, lambda x: [each**70 for each in x], store=tmp_path / "answers.db")
+    assert outcomes(processor, {"x": [1, 2]}) == [1, "unparsable"]
 
 
 def test_a_reply_that_is_not_predictions_is_not_quoted(llm):

@@ -56,6 +56,12 @@ def test_the_column_is_array_of_float_with_or_without_rows(embed, spark):
     assert outcomes(embed, [None, None]) == ["null_input"] * 2
 
 
+def test_one_long_text_does_not_shrink_the_batches_of_the_others(embed, llm):
+    texts = ["x" * 300_000, *map(str, range(1000))]
+    assert outcomes(embed, texts) == list(map(vector_of, texts))
+    assert len(llm.calls) < 30
+
+
 def test_rows_share_calls_and_each_text_is_bought_once(embed, llm, tmp_path):
     embed = embed.replace(store=tmp_path / "answers.db", limits={"batch_rows": 50}, details=True)
     texts = [f"t{row % 500}" for row in range(3000)]
@@ -115,7 +121,7 @@ def test_an_empty_text_that_is_dropped_in_silence_shifts_nothing(embed, llm):
         ([0, 1, 1, 3], "indexes"),
         ([-1, 0, 1, 2], "indexes"),
         ([None] * 4, "indexes"),
-        ([0, 1, 2, "3"], "cannot be read"),
+        ([0, 1, 2, "3"], "not embeddings"),
     ],
 )
 def test_wrong_indexes_give_no_vector_at_all(embed, llm, indexes, message):

@@ -1,8 +1,9 @@
 """The UDF that runs the engine inside Spark's tasks: on Arrow from Spark 4.1, else on pandas."""
 
+import gc
 import time
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any, cast
 
 import pyarrow as pa
@@ -50,7 +51,16 @@ def over_rows(
 
 def in_task(plan: Plan, rows: Iterable[Rows]) -> Iterator[pa.StructArray]:
     task = TaskContext.get()
-    return stream(plan, rows, "" if task is None else str(task.stageId()))
+    assert task is not None
+    _spare_imports_from_collection()
+    return stream(plan, rows, str(task.stageId()))
+
+
+@cache
+def _spare_imports_from_collection() -> None:
+    """Spark collects garbage after each task, and walking the imported modules takes 70 ms."""
+    gc.collect()
+    gc.freeze()
 
 
 def iterator_udf(

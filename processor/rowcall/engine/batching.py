@@ -44,6 +44,9 @@ class BatchSize:
             self.rows = 1
         return rows
 
+    def rows_in(self, window: int) -> int:
+        return int(min(window, self.most_calls)) * min(self.rows, self._rows_in_max_bytes)
+
     def answered(self, rows: int, started: float, now: float, window: int) -> None:
         calls = min(window, self.most_calls)
         self._recent.append((rows, now - max(started, self._answered_at)))

@@ -9,11 +9,10 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
-import msgspec
-
+from rowcall.engine.backlog import Backlog, Call
 from rowcall.engine.batching import BatchSize
 from rowcall.engine.failures import POLICIES, Policy
-from rowcall.engine.health import Health, Record
+from rowcall.engine.health import Health
 from rowcall.engine.transport import Transport
 from rowcall.engine.window import Ticket, Window
 from rowcall.ledger.book import Amounts
@@ -25,26 +24,6 @@ from rowcall_connectors.wire import Failure, Reply
 
 _FIRST_BACKOFF_S = 0.1
 _LONGEST_BACKOFF_S = 4.0
-
-
-class Call(msgspec.Struct, gc=False):
-    rows: Any
-    """A list or an Arrow batch."""
-    tags: Sequence[Any]
-    """The submitter's name for each row."""
-    row_bytes: int
-    attempts: int = 0
-    started: float = 0.0
-    seconds: float = 0.0
-    outcome: Reply | Failure | None = None
-    record: Record | None = None
-    limited_attempts: int = 0
-    """Those that may have been billed, or that were sent again after a correction."""
-    is_half: bool = False
-    reserved: Amounts = Amounts()
-
-    def part(self, start: int, stop: int) -> "Call":
-        return Call(self.rows[start:stop], self.tags[start:stop], self.row_bytes)
 
 
 class Calls:
@@ -71,12 +50,10 @@ class Calls:
         max_rows = min(connector.max_rows, limits.batch_rows or connector.max_rows)
         cautious = getattr(connector, "may_be_slow", False)
         self._size = BatchSize(max_rows, connector.max_bytes, plan.patience_s, cautious=cautious)
-        self._unsent: deque[Call] = deque()
-        self._taken_from_first = 0
+        self._unsent = Backlog(connector.max_bytes)
         self._halves: list[Call] = []
         self._again: deque[Call] = deque()
         self._wake: asyncio.TimerHandle | None = None
-        self._rows_unsent = 0
         self.paused = False
         """While it is set no call starts, and those in flight still finish."""
         self.health = Health(limits.outage_s, limits.max_error_rate)
@@ -85,20 +62,19 @@ class Calls:
     @property
     def rows_in_flight(self) -> int:
         """About how many rows it takes to fill the window."""
-        return self._window.limit * self._size.rows
+        return self._size.rows_in(self._window.limit)
 
     def submit(self, rows: Any, tags: Sequence[Any], row_bytes: int) -> None:
-        self._unsent.append(Call(rows, tags, row_bytes))
-        self._rows_unsent += len(tags)
+        self._unsent.add(Call(rows, tags, row_bytes))
         self.send_what_may_go()
 
     def demand(self) -> tuple[int, int]:
         """About how many calls are waiting, and how many more the window would let go."""
-        waiting = len(self._again) + len(self._halves) - (-self._rows_unsent // self._size.rows)
+        waiting = len(self._again) + len(self._halves) - (-self._unsent.rows // self._size.rows)
         return waiting, self._window.limit - self._window.in_flight
 
     def send_what_may_go(self) -> None:
-        while (self._again or self._halves or self._unsent) and not self.paused:
+        while (self._again or self._halves or self._unsent.rows) and not self.paused:
             if self._window.in_flight >= self._size.most_calls:
                 return
             now = monotonic()
@@ -141,14 +117,7 @@ class Calls:
             return self._again.popleft()
         if self._halves:
             return self._halves.pop()
-        first, start = self._unsent[0], self._taken_from_first
-        self._taken_from_first = stop = start + self._size.rows_of(first.row_bytes)
-        if stop >= len(first.tags):
-            self._unsent.popleft()
-            self._taken_from_first = 0
-        call = first.part(start, stop)
-        self._rows_unsent -= len(call.tags)
-        return call
+        return self._unsent.take(self._size.rows_of(self._unsent.row_bytes))
 
     def _wake_in(self, seconds: float) -> None:
         if seconds == math.inf:
@@ -242,12 +211,8 @@ class Calls:
         elif policy.billed:
             exhausted = call.limited_attempts >= policy.attempts
         else:
-            exhausted = self.health.blames_row(
-                record,
-                policy,
-                more_to_send=bool(self._unsent or self._halves),
-                row_may_be_cause=policy.halves,
-            )
+            more_to_send = bool(self._unsent.rows or self._halves)
+            exhausted = self.health.blames_row(record, policy, now, more_to_send=more_to_send)
         if exhausted:
             self._give_up(call, failure, policy)
             return

@@ -5,7 +5,7 @@ from collections import deque
 import numpy as np
 import pyarrow as pa
 
-from rowcall.engine.calls import Call
+from rowcall.engine.backlog import Call
 from rowcall.engine.results import Results, details_of
 from rowcall.engine.session import Session
 from rowcall.plan import Plan

@@ -13,6 +13,8 @@ from rowcall.engine.failures import Policy
 _FAILURES_IN_A_ROW_WHEN_DOWN = 8
 _NEW_CALL_EVERY_S_WHEN_DOWN = 0.25
 _FEW_ROWS = 3
+# As a part of outage_s.
+_WAIT_OF_LAST_ROWS = 0.8
 
 
 class Record(msgspec.Struct, gc=False):
@@ -60,9 +62,7 @@ class Health:
     def is_out(self, now: float) -> bool:
         return now - self._failing_since > self._outage_s
 
-    def blames_row(
-        self, record: Record, policy: Policy, *, more_to_send: bool, row_may_be_cause: bool
-    ) -> bool:
+    def blames_row(self, record: Record, policy: Policy, now: float, *, more_to_send: bool) -> bool:
         if record.witnessed + record.unwitnessed < policy.attempts:
             return False
         if record.unwitnessed == 0:
@@ -70,8 +70,12 @@ class Health:
         if more_to_send:
             return False
         # The last rows of a task have no witness to wait for.
-        few = self.rows_failing <= max(_FEW_ROWS, self._max_error_rate * self.rows_seen)
-        return record.witnessed > 0 or (few and row_may_be_cause)
+        allowed = self._max_error_rate * self.rows_seen
+        if record.witnessed > 0 or (policy.halves and self.rows_failing <= max(_FEW_ROWS, allowed)):
+            return True
+        # A row that crashes the server behind a proxy would otherwise stop every run at its end.
+        waited = now - record.since > self._outage_s * _WAIT_OF_LAST_ROWS
+        return waited and self.rows_failing <= min(_FEW_ROWS, allowed)
 
     def new_call_wait_s(self, now: float) -> float:
         """While everything fails, new rows go out one at a time, as witnesses."""

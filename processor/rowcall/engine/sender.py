@@ -8,7 +8,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
-from rowcall.engine.calls import Call, Calls
+from rowcall.engine.backlog import Call
+from rowcall.engine.calls import Calls
 from rowcall.engine.window import Window
 from rowcall.ledger.purse import Purse
 from rowcall.plan import Plan

@@ -18,7 +18,9 @@ from rowcall.tally import Tally
 from rowcall_connectors.errors import EndpointError
 
 _GRACE_AFTER_STOP_S = 10.0
+# What stands ready besides the rows for the window, and for the next one.
 _ROWS_WAITING = 1024
+_BYTES_WAITING = 16 * 2**20
 
 
 class Session:
@@ -26,6 +28,7 @@ class Session:
         self._stores = plan.task.stores
         self._committed: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
         self._rows_out = 0
+        self._rows_waiting = _ROWS_WAITING
         self._writer = writer = Writer(plan, stage, self._committed.put)
         self.answers, self.rows, self.stop = writer.answers, writer.rows, writer.stop
         try:
@@ -39,10 +42,11 @@ class Session:
 
     @property
     def wants_rows(self) -> bool:
-        return self._rows_out < _ROWS_WAITING + 2 * self._sender.calls.rows_in_flight
+        return self._rows_out < self._rows_waiting + 2 * self._sender.calls.rows_in_flight
 
     def submit(self, rows: Any, tags: Sequence[Any], row_bytes: int) -> None:
         self._rows_out += len(tags)
+        self._rows_waiting = min(_ROWS_WAITING, _BYTES_WAITING // (row_bytes or 1))
         self._sender.soon(self._sender.calls.submit, rows, tags, row_bytes)
         if self._writer.purse is not None:
             self._sender.soon(self._writer.wake)

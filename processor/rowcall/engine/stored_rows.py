@@ -1,7 +1,7 @@
 """Rows whose answers go through the store: each distinct request is bought once."""
 
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from hashlib import blake2b
 from typing import Any
@@ -16,6 +16,7 @@ from rowcall.tasks.task import AskAgain
 from rowcall_connectors.wire import Failure
 
 _ASK_STORE_AGAIN_S = 0.1
+_SHORT_BYTES = 1024
 _canonical = msgspec.msgpack.Encoder(enc_hook=repr).encode
 
 
@@ -103,11 +104,21 @@ class StoredRows:
         while keys:
             found = self._session.answers.claim(keys)
             if ours := [key for key in keys if key not in found]:
-                requests = [self._open[key][0] for key in ours]
-                row_bytes = max(request.size for request in requests)
-                self._session.submit([request.row for request in requests], ours, row_bytes)
+                self._submit(ours)
             self._with_other_tasks += [key for key, answer in found.items() if answer is None]
             keys = self._settle((key, answer) for key, answer in found.items() if answer)
+
+    def _submit(self, keys: list[bytes]) -> None:
+        groups = {0: keys}
+        if self._plan.task.connector.max_rows > 1:
+            # A batch is sized by its longest row, so one long row must not shrink them all.
+            groups = defaultdict(list)
+            for key in keys:
+                groups[(self._open[key][0].size // _SHORT_BYTES).bit_length()].append(key)
+        for group in groups.values():
+            requests = [self._open[key][0] for key in group]
+            row_bytes = max(request.size for request in requests)
+            self._session.submit([request.row for request in requests], group, row_bytes)
 
     def _settle(self, answers: Iterable[tuple[bytes, Answer]]) -> list[bytes]:
         """Reads answers, and returns the keys of the second asks that they call for."""

@@ -15,10 +15,9 @@ Ended = Callable[[Any, BaseException | None], None]
 class PortableTransfers:
     """pycurl's own adapter."""
 
-    def __init__(self, ended: Ended, most_connections: int) -> None:
+    def __init__(self, ended: Ended) -> None:
         self._ended = ended
         self._multi = pycurl.AsyncCurlMulti()
-        self._multi.setopt(pycurl.M_MAXCONNECTS, most_connections)
 
     def start(self, handle: Any) -> None:
         self._multi.add_handle(handle).add_done_callback(
@@ -32,7 +31,7 @@ class PortableTransfers:
 class EpollTransfers:
     """For Linux: about half the CPU, with no future and no asyncio watcher for each request."""
 
-    def __init__(self, ended: Ended, most_connections: int) -> None:
+    def __init__(self, ended: Ended) -> None:
         self._ended = ended
         self._loop = asyncio.get_running_loop()
         self._sockets = select.epoll()
@@ -45,7 +44,6 @@ class EpollTransfers:
         self._has_new = False
         self._timer: asyncio.TimerHandle | None = None
         self._multi = pycurl.CurlMulti()
-        self._multi.setopt(pycurl.M_MAXCONNECTS, most_connections)
         self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
         self._loop.add_reader(self._sockets, self._advance)
 

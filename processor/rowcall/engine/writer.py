@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from rowcall.engine.calls import Call
+from rowcall.engine.backlog import Call
 from rowcall.engine.sender import Sender
 from rowcall.ledger.book import Ask, Grant
 from rowcall.ledger.purse import Purse
@@ -173,29 +173,25 @@ class Writer:
 
 
 def _answers_of(calls: list[Call]) -> dict[bytes, Answer]:
-    return {
-        key: answer
-        for call in calls
-        for key, answer in zip(call.tags, answers_in(call), strict=True)
-    }
-
-
-def answers_in(call: Call) -> list[Answer]:
-    """An answer for each row of a finished call. The rows of a batch share its tokens evenly."""
-    reply, rows = call.outcome, len(call.tags)
-    if not isinstance(reply, Reply):
-        return [Answer(None, reply, seconds=call.seconds, attempts=call.attempts)] * rows
-    spent_in, spent_out = reply.input_tokens, reply.output_tokens
-    return [
-        Answer(
-            None if isinstance(value, Failure) else value,
-            value if isinstance(value, Failure) else None,
-            reply.finish_reason,
-            reply.served_model,
-            spent_in and (spent_in + index) // rows,
-            spent_out and (spent_out + index) // rows,
-            call.seconds,
-            call.attempts,
-        )
-        for index, value in enumerate(reply.values)
-    ]
+    """An answer for each row of finished calls. The rows of a batch share its tokens evenly."""
+    answers = {}
+    for call in calls:
+        reply, rows = call.outcome, len(call.tags)
+        if not isinstance(reply, Reply):
+            failed = Answer(None, reply, seconds=call.seconds, attempts=call.attempts)
+            answers.update(dict.fromkeys(call.tags, failed))
+            continue
+        spent_in, spent_out = reply.input_tokens, reply.output_tokens
+        for index, value in enumerate(reply.values):
+            has_failed = isinstance(value, Failure)
+            answers[call.tags[index]] = Answer(
+                None if has_failed else value,
+                value if has_failed else None,
+                reply.finish_reason,
+                reply.served_model,
+                spent_in and (spent_in + index) // rows,
+                spent_out and (spent_out + index) // rows,
+                call.seconds,
+                call.attempts,
+            )
+    return answers

@@ -220,3 +220,11 @@ def test_a_row_too_slow_for_a_proxy_is_no_outage(llm, monkeypatch):
     monkeypatch.setattr("rowcall.engine.calls._LONGEST_BACKOFF_S", 0.02)
     llm.reply = lambda call: error(504) if call.prompt == "1" else f"re: {call.prompt}"
     assert failures(run(llm, 2, limits={"outage_s": 5})) == {1: "failed"}
+
+
+def test_a_last_row_that_always_gets_503_fails_alone_in_every_run(llm, monkeypatch):
+    monkeypatch.setattr("rowcall.engine.calls._LONGEST_BACKOFF_S", 0.02)
+    llm.reply = lambda call: error(503) if call.prompt == "49" else f"re: {call.prompt}"
+    processor = Processor(endpoint=llm.endpoint, prompt="{n}", output="out", limits={"outage_s": 3})
+    for _ in range(2):  # the second has no other call to tell that the endpoint is up
+        assert failures(processor(pd.DataFrame({"n": range(50)}))) == {49: "failed"}

@@ -51,13 +51,16 @@ def test_each_row_gets_its_own_outcome_in_order(llm, monkeypatch, seed):
     assert sorted(llm.prompts) == sorted({row["v"] for row in rows if row["go"] and row["v"]})
 
 
-def test_a_reader_that_pauses_stops_the_calls(llm):
+@pytest.mark.parametrize(("width", "most_calls"), [(1, 3000), (100_000, 600)])
+def test_a_reader_that_pauses_stops_the_calls(llm, width, most_calls):
+    llm.reply = lambda call: f"re: {call.prompt.strip()}"
+
     def endless():
         for start in count(step=100):
-            yield pa.record_batch({"v": [str(start + row) for row in range(100)]})
+            yield pa.record_batch({"v": [str(start + row).ljust(width) for row in range(100)]})
 
     source = pa.RecordBatchReader.from_batches(pa.schema({"v": pa.string()}), endless())
     answered = Processor(endpoint=llm.endpoint, prompt="{v}")(source)
     assert answered.read_next_batch()["output"][0].as_py() == "re: 0"
     time.sleep(0.3)
-    assert llm.settled_calls(0.3) < 3000
+    assert llm.settled_calls(0.3) < most_calls

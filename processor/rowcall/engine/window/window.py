@@ -200,9 +200,10 @@ class Window:
                 self._stop_pacing(level)
         elif level >= peak or (first and now - self._peak_at > latency_s + 0.6):
             self._peak_level, self._peak_at = level, now
-        elif level <= 0.8 * peak - 5 and self._gauge.samples:
-            if not first and not self._is_closed(now):
-                self._pacer = Pacer(0.85 * peak / latency_s, level, self._streak_began)
+        elif first or not self._gauge.samples or self._is_closed(now):
+            return
+        elif level <= 0.8 * peak - 5:
+            self._pacer = Pacer(0.85 * peak / latency_s, level, self._streak_began)
 
     def _gap_s(self) -> float:
         """The usual time between two starts, when the size is the limit."""

@@ -1,0 +1,83 @@
+"""A call, and the rows that wait to be made into calls."""
+
+from collections import deque
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from rowcall.engine.health import Record
+from rowcall.ledger.book import Amounts
+from rowcall_connectors.wire import Failure, Reply
+
+
+class Call(msgspec.Struct, gc=False):
+    rows: Any
+    """A list or an Arrow batch."""
+    tags: Sequence[Any]
+    """The submitter's name for each row: keys for a list, a range of positions for a batch."""
+    row_bytes: int
+    attempts: int = 0
+    started: float = 0.0
+    seconds: float = 0.0
+    outcome: Reply | Failure | None = None
+    record: Record | None = None
+    limited_attempts: int = 0
+    """Those that may have been billed, or that were sent again after a correction."""
+    is_half: bool = False
+    reserved: Amounts = Amounts()
+
+    def part(self, start: int, stop: int) -> "Call":
+        return Call(self.rows[start:stop], self.tags[start:stop], self.row_bytes)
+
+
+class Backlog:
+    """Rows come in whatever batches the source has, and leave in those that suit the endpoint."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._batches: deque[Call] = deque()
+        self._taken_from_first = 0
+        self.rows = 0
+
+    @property
+    def row_bytes(self) -> int:
+        """Of the next rows."""
+        return self._batches[0].row_bytes
+
+    def add(self, batch: Call) -> None:
+        self._batches.append(batch)
+        self.rows += len(batch.tags)
+
+    def take(self, rows: int) -> Call:
+        """At most `rows`. Those of later batches join only while their bytes fit."""
+        call = self._take_from_first(rows)
+        if len(call.tags) == rows:
+            return call
+        parts, rows = [call], rows - len(call.tags)
+        room = self._max_bytes - len(call.tags) * call.row_bytes
+        while self.rows and (fitting := min(rows, room // (self.row_bytes or 1))) > 0:
+            parts.append(part := self._take_from_first(fitting))
+            rows -= len(part.tags)
+            room -= len(part.tags) * part.row_bytes
+        return _joined(parts) if len(parts) > 1 else call
+
+    def _take_from_first(self, rows: int) -> Call:
+        first, start = self._batches[0], self._taken_from_first
+        self._taken_from_first = stop = start + rows
+        if stop >= len(first.tags):
+            self._batches.popleft()
+            self._taken_from_first = 0
+        part = first.part(start, stop)
+        self.rows -= len(part.tags)
+        return part
+
+
+def _joined(parts: list[Call]) -> Call:
+    rows, tags = [part.rows for part in parts], [part.tags for part in parts]
+    row_bytes = max(part.row_bytes for part in parts)
+    if isinstance(rows[0], pa.RecordBatch):
+        return Call(pa.concat_batches(rows), range(tags[0][0], tags[-1][-1] + 1), row_bytes)
+    return Call(list(chain(*rows)), list(chain(*tags)), row_bytes)
