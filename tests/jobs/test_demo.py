@@ -93,6 +93,14 @@ def test_a_folder_with_the_users_own_files_is_refused(tmp_path, capsys, name):
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
+def test_a_file_is_refused_as_the_folder(tmp_path, capsys):
+    (file := tmp_path / "job.yaml").write_text("mine")
+
+    assert main(["demo", str(file)]) == 2
+
+    assert "cannot be the demo's folder" in capsys.readouterr().err
+
+
 def test_a_server_that_dies_is_reported_with_its_log(tmp_path):
     with (
         scoring_server(str(tmp_path / "absent"), log=tmp_path / "scoring.log") as server,

@@ -20,8 +20,13 @@ def prepare_folder(folder: Path) -> None:
         raise ConfigError(
             f"{folder} holds {', '.join(taken)}, which the demo did not write. Name another folder."
         )
-    folder.mkdir(parents=True, exist_ok=True)
-    marker.touch()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        marker.touch()
+    except OSError as error:
+        raise ConfigError(
+            f"{folder} cannot be the demo's folder: {error.strerror}. Name another folder."
+        ) from None
     for name in _SAMPLES:
         if not (folder / name).exists():
             (folder / name).write_bytes(files("rowcall_jobs.demo").joinpath(name).read_bytes())
