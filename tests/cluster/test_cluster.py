@@ -189,8 +189,18 @@ def test_a_speculative_task_buys_nothing(cluster, shared, llm):
     assert len(llm.calls) == ROWS
 
 
-def test_a_submitted_job_keeps_its_cap_with_no_store(cluster, llm):
-    llm.reply = lambda call: completion(call.prompt, usage=(120, 10))
+def test_a_submitted_job_keeps_its_cap_with_no_store_and_a_lost_executor(cluster, llm):
+    def reply(call):
+        if len(llm.calls) == 50:
+            caller = call.request.transport.get_extra_info("peername")
+            for executor in cluster.executors():
+                family = [executor, *executor.children(recursive=True)]
+                if any(link.laddr == caller for each in family for link in each.net_connections()):
+                    for process in family:
+                        process.kill()
+        return completion(call.prompt, usage=(120, 10))
+
+    llm.reply = reply
     pd.DataFrame({"id": range(ROWS)}).to_parquet(cluster.folder / "in.parquet")
     processor = {"endpoint": llm.endpoint, "prompt": "row {id}", "key": "id"}
     job = {
@@ -202,5 +212,6 @@ def test_a_submitted_job_keeps_its_cap_with_no_store(cluster, llm):
     ended = cluster.submit(ROOT / "jobs/submit.py", "job.yaml")
     assert ended.returncode == 1
     assert "stopped at limits.max_cost (30)" in ended.stdout + ended.stderr
-    assert 0.9 * 30 <= len(llm.calls) * (120 * 1000 + 10 * 3000) / 1e6 <= 30
-    assert sorted(pd.read_parquet(cluster.folder / "out").output) == sorted(llm.prompts)
+    assert max(llm.attempts.values()) == 2
+    assert 0.6 * 30 <= len(llm.calls) * (120 * 1000 + 10 * 3000) / 1e6 <= 30
+    assert sorted(pd.read_parquet(cluster.folder / "out").output) == sorted(set(llm.prompts))

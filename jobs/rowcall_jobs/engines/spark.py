@@ -13,6 +13,7 @@ from rowcall.adapters.spark_types import column
 from rowcall.plan import Plan
 from rowcall_jobs.engines import plan_chain
 from rowcall_jobs.engines.spark_cap import caps_of
+from rowcall_jobs.engines.spark_held import cut_loose, held
 from rowcall_jobs.engines.spark_meter import READING, Meter
 from rowcall_jobs.engines.spark_new_rows import NewRows
 from rowcall_jobs.engines.spark_session import explained, open_session, ship_modules
@@ -87,16 +88,18 @@ class SparkEngine:
         done = 0
         try:
             for chunk in self._new.chunks(self._caps) if self._new else [self._source]:
-                answered = reduce(lambda rows, run: run.apply(rows), runs, chunk)
-                with _held(self._meter.attach(answered)) as held:
-                    self._read_meter(held, plans, monitor)
-                    answers = held.drop(READING)
+                # Behind a lost shuffle, a repeated task would pass for a first attempt.
+                ready = cut_loose(chunk) if self._caps else chunk
+                answered = reduce(lambda rows, run: run.apply(rows), runs, ready)
+                with held(self._meter.attach(answered)) as metered:
+                    self._read_meter(metered, plans, monitor)
+                    answers = metered.drop(READING)
                     rows, failures = _count(answers, failed, plans, monitor)
                     if failures and self._rejects is not None:
-                        rejected.append(answers.where(failed).localCheckpoint())
+                        rejected.append(cut_loose(answers.where(failed)))
                     self._sink.write(answers.where(~failed) if self._new else answers)
                     # Again, since Spark has bought anew whatever a lost executor held.
-                    self._read_meter(held, plans, monitor)
+                    self._read_meter(metered, plans, monitor)
                 monitor.written += rows - failures if self._new else rows
                 monitor.guarded_cells = self._sink.guarded_cells
                 monitor.check_error_rate(done := done + rows)
@@ -107,8 +110,8 @@ class SparkEngine:
         self._write_rejects(rejected)
         self._kept.close()
 
-    def _read_meter(self, held: DataFrame, plans: list[Plan], monitor: Monitor) -> None:
-        rows_repeated = self._meter.read(held)
+    def _read_meter(self, metered: DataFrame, plans: list[Plan], monitor: Monitor) -> None:
+        rows_repeated = self._meter.read(metered)
         for index, plan in enumerate(plans):
             if plan.store.per_executor:
                 monitor.tallies[index] = self._meter.tally(plan)
@@ -123,14 +126,6 @@ class SparkEngine:
 def _with_nulls(rows: DataFrame, run: Run) -> DataFrame:
     new = run.result.schema.fields[len(rows.columns) :]
     return rows.select("*", *(sql.lit(None).cast(each.dataType).alias(each.name) for each in new))
-
-
-@contextmanager
-def _held(rows: DataFrame) -> Iterator[DataFrame]:
-    try:
-        yield rows.persist()
-    finally:
-        rows.unpersist()
 
 
 def _has_failed(plan: Plan) -> Column:

@@ -12,6 +12,7 @@ from pyspark.sql import functions as sql
 from rowcall.adapters.spark_types import column
 from rowcall_jobs.engines.chunks import chunk_seconds
 from rowcall_jobs.engines.spark_cap import ChunkCap
+from rowcall_jobs.engines.spark_held import cut_loose
 from rowcall_jobs.engines.spark_sinks import SparkSink
 from rowcall_jobs.sinks import missing_key, repeated_key
 
@@ -38,7 +39,7 @@ class NewRows:
             same = [column(a) == column(b) for a, b in zip(key, there.columns, strict=True)]
             rows = rows.join(there, same, "left_anti")
             rows = rows.orderBy(_POSITION) if in_order else rows
-        self._rows = rows.withColumn(_POSITION, sql.monotonically_increasing_id()).localCheckpoint()
+        self._rows = cut_loose(rows.withColumn(_POSITION, sql.monotonically_increasing_id()))
         partition = sql.shiftright(_POSITION, _ROW_BITS)
         sizes = sorted(map(tuple, self._rows.groupBy(partition).count().collect()))
         starts = [0, *accumulate(size for _, size in sizes)]

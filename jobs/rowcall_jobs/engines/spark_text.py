@@ -174,6 +174,9 @@ def _warnings() -> Iterator[list[logging.LogRecord]]:
 
 def _unpack(schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     for packed in (each for batch in batches for each in batch["rows"]):
-        own = pa.ipc.open_stream(packed.as_buffer()).read_all().to_struct_array()
-        # The cast fills in the columns that this file lacks, and orders them.
-        yield from pa.Table.from_struct_array(own.cast(pa.struct(schema))).to_batches()
+        own = pa.ipc.open_stream(packed.as_buffer()).read_next_batch()
+        arrays = [
+            own[each.name] if each.name in own.schema.names else pa.nulls(len(own), each.type)
+            for each in schema
+        ]
+        yield pa.record_batch(arrays, names=schema.names).cast(schema)
