@@ -1,6 +1,5 @@
 """The one runner behind `rowcall run`, `spark-submit` and schedulers."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from hashlib import blake2b
@@ -15,8 +14,6 @@ from rowcall_jobs.monitor import Monitor, Progress
 from rowcall_jobs.sinks import Layout, check_places
 from rowcall_jobs.summary import Summary
 from rowcall_jobs.workspace import Workspace
-
-_log = logging.getLogger("rowcall")
 
 
 def preview(job: JobLike, **selection: Any) -> list[Preview]:
@@ -55,19 +52,12 @@ def run(job: JobLike, *, progress: Progress | None = None) -> Summary:
         with engine.explained():
             runs = engine.plan(workspace.processors())
             key = _key(runs, engine.names) if job.sink.mode == "new" else []
-            layout = _layout(job, job.sink, runs)
-            total, already = engine.prepare(runs, layout, key)
-        if is_done := workspace.has_added(layout.job):
-            total, already = 0, total
-            _log.warning(
-                "This job has already added these rows. To add them again, delete %s.",
-                workspace.folder,
-            )
+            total, already = engine.prepare(runs, _layout(job, job.sink, runs), key)
         monitor = Monitor(job, engine.name, runs, total, already)
-        summary = _execute(job, None if is_done else engine, runs, monitor, progress)
+        summary = _execute(job, engine, runs, monitor, progress)
         # In mode `new`, what one processor has answered is all in the sink.
         if not summary.failed or (job.sink.mode == "new" and len(runs) == 1):
-            workspace.forget(layout.job)
+            workspace.forget()
         return summary
 
 
@@ -90,7 +80,7 @@ def _layout(job: Job, sink: Sink, runs: list[Run]) -> Layout:
 
 
 def _execute(
-    job: Job, engine: Engine | None, runs: list[Run], monitor: Monitor, progress: Progress | None
+    job: Job, engine: Engine, runs: list[Run], monitor: Monitor, progress: Progress | None
 ) -> Summary:
     tracked = None
     if job.tracking is not None:
@@ -100,9 +90,8 @@ def _execute(
         monitor.mlflow_run = tracked.id
     stop = None
     try:
-        if engine is not None:
-            with monitor.reporting(progress), engine.explained():
-                engine.execute(runs, monitor)
+        with monitor.reporting(progress), engine.explained():
+            engine.execute(runs, monitor)
     except BaseException as error:
         stop = error
         raise

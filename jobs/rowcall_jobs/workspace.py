@@ -13,7 +13,6 @@ from filelock import FileLock, Timeout
 
 from rowcall import ConfigError, Processor, RowcallError
 from rowcall.run import release_claims, with_default_store
-from rowcall_jobs.files.source import mark_of
 from rowcall_jobs.job import Job
 
 RECEIPT = "receipt.json"
@@ -95,24 +94,13 @@ class Workspace:
                     remove(self.folder)
             lock.release()
 
-    def has_added(self, job: str | None) -> bool:
-        """Whether the sink is just as this job left it, after appending all of its rows."""
-        mark = self._added(job)
-        return mark is not None and mark.exists()
-
-    def forget(self, job: str | None) -> None:
-        """The job is done. An append leaves a mark, since a kill may still come before the exit."""
-        if mark := self._added(job):
-            mark.touch()
-        # The receipt goes first, or a rerun would replace the output and pay for it again.
-        for each in [self.folder / RECEIPT, *self.folder.iterdir()]:
-            if each not in (mark, self.folder / "lock"):
+    def forget(self) -> None:
+        """The job is done."""
+        # The receipt goes late, since until then a rerun still knows the output for its own.
+        last = {RECEIPT: 1, BASE: 2}
+        for each in sorted(self.folder.iterdir(), key=lambda path: last.get(path.name, 0)):
+            if each.name != "lock":
                 remove(each)
-
-    def _added(self, job: str | None) -> Path | None:
-        if not (job and self._sink and self._job.sink and self._job.sink.mode == "append"):
-            return None
-        return self.folder / f"added-{job}-{mark_of(self._sink)}"
 
     def _create(self) -> None:
         try:

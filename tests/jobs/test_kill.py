@@ -14,7 +14,6 @@ from pathlib import Path
 import pytest
 
 import rowcall_jobs
-from rowcall import ConfigError
 from rowcall_jobs import open_source
 from tests.jobs.dying import run_and_die
 
@@ -113,20 +112,17 @@ def test_killed_at_each_step_of_the_commit(local, sink):
         local.llm.calls.clear()
         job = local.file(sink=sink)
         status = died(job, step)
-        assert status in (0, 9)
-        # Any finished job may pay again when it overwrites; the others must know they are done.
-        may_pay = sink["mode"] == "overwrite" and not list(local.folder.glob(".*/answers.db"))
+        # With the receipt gone, the job is done but for its exit.
+        if status == 0 or not list(local.folder.glob(".*/[ar]*")):
+            break
+        assert status == 9
+        answers_kept = bool(list(local.folder.glob(".*/answers.db")))
 
-        try:
-            rowcall_jobs.run(job)
-        except ConfigError as refusal:
-            assert (sink["mode"], "already exists" in str(refusal)) == ("error", True)
+        rowcall_jobs.run(job)
 
         ids = open_source(local.folder / sink["path"]).page(0, 9)["id"].to_pylist()
         assert sorted(ids) == ["0", "1", *(["old"] if had and sink["mode"] == "append" else [])]
-        assert len(local.llm.calls) == 2 or may_pay
-        if status == 0:
-            break
+        assert len(local.llm.calls) == 2 or not answers_kept
     assert step >= 3
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import shutil
 import sys
 
 import mlflow
@@ -64,22 +63,14 @@ def test_a_job_with_failed_rows_retries_only_those_and_replaces_its_own_output(j
     assert jobs.llm.prompts[20:] == ["row 7"]
     assert jobs.column("answer") == [f"re: row {i}" for i in range(20)]
     assert jobs.rows("failed.csv") == []
-    assert not list(jobs.folder.glob(".*/answers.db"))
+    assert jobs.names() == ["failed.csv", "in.csv", "job.yaml", "out.parquet"]
 
 
-def test_an_append_adds_the_same_source_once_unless_told_otherwise(local, caplog):
+def test_each_finished_append_adds_its_rows(local):
     sink = {"path": "out.csv", "mode": "append"}
     local.numbered(2)
-
-    first, again = local.run(sink=sink), local.run(sink=sink)
-
-    assert (first.written, again.written, again.already_in_sink, again.exit_status) == (2, 0, 2, 0)
-    assert len(local.llm.calls) == 2
-    shutil.rmtree(caplog.messages[-1].partition("delete ")[2].removesuffix("."))
-    assert local.run(sink=sink).written == 2
-    assert local.run(sink=sink, prompt="{text}?").written == 2
-    local.numbered(3)
-    assert local.run(sink=sink, prompt="{text}?").written == 3
+    assert [local.run(sink=sink).written for _ in range(2)] == [2, 2]
+    assert local.column("id", "out.csv") == ["0", "1"] * 2
 
 
 def test_a_stop_leaves_the_old_sink_and_the_next_run_goes_on(jobs):
