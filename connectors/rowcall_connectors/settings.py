@@ -65,7 +65,7 @@ class Settings(BaseModel):
         """The settings that were stated, as opposed to left at their default."""
         return {name: value for name, value in self if name in self.model_fields_set}
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, /, **changes: Any) -> Self:
         return type(self)(**self.given() | changes)
 
 

@@ -37,7 +37,7 @@ class Processor:
     spec: Spec
     _private: PrivateStore
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, /, **settings: Any) -> None:
         spec = Spec(**settings)
         if spec.model is None and spec.endpoint is None:
             raise ConfigError("A processor needs a registered `model`, an `endpoint`, or both.")
@@ -54,7 +54,7 @@ class Processor:
         """The names in this processor's own templates or its bundled sample, in order."""
         return placeholders_of(known_conversation(self.spec))
 
-    def replace(self, **changes: Any) -> "Processor":
+    def replace(self, /, **changes: Any) -> "Processor":
         """A changed copy. It shares this one's answers, so unchanged requests stay paid for."""
         changed = Processor(**self.spec.given() | changes)
         changed.__dict__["_private"] = self._private

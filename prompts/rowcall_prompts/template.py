@@ -11,9 +11,7 @@ _BRACED = re.compile(r"\{\{([^{}]*)\}\}|\{([^{}]*)\}")
 _MLFLOW_NAME = r"[A-Za-z_][A-Za-z0-9_]*(?:\.[A-Za-z_][A-Za-z0-9_]*)*"
 _MLFLOW_VARIABLE = re.compile(rf"\{{\{{\s*({_MLFLOW_NAME})\s*\}}\}}")
 # Spaces, or Python's formats and indexes. `{count: 3}` and `{price:3.5}` are more likely JSON.
-_NEAR_MISS = re.compile(
-    r"\{ ?(\w+)(?: |![rsa]|\[[^][{}]+\]|:[.,%<>^][^\s{}]*|:\d+[.a-z][\d.a-z]*)\}"
-)
+_NEAR_MISS = re.compile(r"\{ ?(\w+)(?: |![rsa]|\[[^][{}]+\]|:[.,%<>^][^\s{}]*|:[\d.]+[a-z])\}")
 _SEPARATORS = " .-"
 # Persian and Indic spelling puts the zero-width joiners inside words.
 _PUNCTUATION = _SEPARATORS + "_\u200c\u200d"

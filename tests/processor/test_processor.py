@@ -52,5 +52,5 @@ def test_a_column_in_braces_that_would_stay_text_is_refused(llm, meant):
     rows = pd.DataFrame({"item": ["pen"], "price": [1.5]})
     with pytest.raises(ConfigError, match="would be sent as it is"):
         Processor(endpoint=llm.endpoint, prompt=f"{{item}} costs {meant}")(rows)
-    as_text = '{item} {price: 3} {price:3} {"price"} { other } {cost:.2f}'
+    as_text = '{item} {price: 3} {price:3.5} {"price"} { other } {cost:.2f}'
     assert Processor(endpoint=llm.endpoint, prompt=as_text)(rows).output[0].endswith(as_text[6:])
