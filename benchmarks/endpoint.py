@@ -7,6 +7,7 @@ understands only what the benchmarks send.
 import asyncio
 import hashlib
 import math
+import random
 import re
 import subprocess
 import sys
@@ -38,12 +39,14 @@ class Workload:
     slots: float = math.inf
     queues: bool = False  # past its slots; otherwise it answers 429
     per_second: float = math.inf  # a token bucket that holds one second's worth
+    refused_anyway: float = 0.0  # the share of calls that get 429 whatever the load
 
 
 WORKLOADS = {
     "wide": Workload(16_000, 0.5, slots=512, queues=True),
     "narrow": Workload(2_000, 0.2, slots=24),
     "quota": Workload(2_200, 0.2, per_second=100),
+    "busy": Workload(6_000, 0.5, slots=128, queues=True, refused_anyway=0.05),
     "instant": Workload(40_000, 0.0),
     "one-slot": Workload(40, 0.5, slots=1, queues=True),
 }
@@ -113,6 +116,7 @@ class _Model:
         self._workload = workload
         self._answers: Counter[str] = Counter()
         self.stats = Stats(answers=self._answers)
+        self._chance = random.Random(0)
         self._busy = 0
         self._queue: deque[tuple[asyncio.Transport, str]] = deque()
         self._allowance = workload.per_second
@@ -122,9 +126,10 @@ class _Model:
         now = time.monotonic()
         self.stats.first_request = self.stats.first_request or now
         full = self._busy >= self._workload.slots
-        if full and self._workload.queues:
+        unlucky = self._chance.random() < self._workload.refused_anyway
+        if full and self._workload.queues and not unlucky:
             self._queue.append((client, prompt))
-        elif full or not self._take_from_quota(now):
+        elif unlucky or full or not self._take_from_quota(now):
             self.stats.refusals += 1
             client.write(_REFUSED)
         else:

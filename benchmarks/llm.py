@@ -26,7 +26,7 @@ from benchmarks.peers import PEERS
 
 CLIENTS = ["rowcall", *PEERS, *LIBRARIES]
 # A client with a fixed, small number of calls in flight would take minutes over all the rows.
-FEWER_ROWS = {("wide", client): 4000 for client in CLIENTS[1:]} | {
+FEWER_ROWS = {(name, client): 4000 for name in ("wide", "busy") for client in CLIENTS[1:]} | {
     ("instant", client): 4000 for client in ("requests", "litellm")
 }
 # Daft opens a connection for every row at once, and its pool's work grows with their square.

@@ -1,12 +1,14 @@
 """rowcall, with default settings, beside the usual UDFs on real model servers, in Spark.
 
 A linear model scores rows of 30 doubles, so the time is nearly all spent on moving them. Each
-client sums the predictions, and the sum is checked against the model's own.
+client sums the predictions, and the sum is checked against the model's own. The clients take
+turns for several rounds; in the first, the JVM is still compiling.
 """
 
 import argparse
 import math
 import os
+import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -30,7 +32,7 @@ from tests.support.mlserver import environment
 
 FEATURES = [f"x{index}" for index in range(30)]
 WARM_UP_ROWS = 2000
-LINE = "{:<18}{:<26}{:>9}{:>10}{:>8}"
+LINE = "{:<18}{:<26}{:>15}{:>7}{:>15}{:>7}"
 
 Client = Callable[[DataFrame], DataFrame]
 
@@ -63,7 +65,6 @@ def v2_udf(url: str) -> Client:
 
 def seconds(client: Client, rows: DataFrame, expected: float) -> float:
     """From planning to the last answer."""
-    client(rows.sample(WARM_UP_ROWS / rows.count(), seed=0)).agg(sql.sum("output")).first()
     started = time.perf_counter()
     total = client(rows).agg(sql.sum("output")).first()[0]
     taken = time.perf_counter() - started
@@ -71,10 +72,28 @@ def seconds(client: Client, rows: DataFrame, expected: float) -> float:
     return taken
 
 
+def compare(server: str, clients: dict[str, Client], rows: DataFrame, total: float, rounds: int):
+    """Ratios are to the first client."""
+    count = rows.count()
+    for client in clients.values():
+        client(rows.sample(WARM_UP_ROWS / count, seed=0)).agg(sql.sum("output")).first()
+    first, *later = (
+        [count / seconds(client, rows, total) for client in clients.values()] for _ in range(rounds)
+    )
+    median = [statistics.median(rates) for rates in zip(*later, strict=True)]
+    for index, label in enumerate(clients):
+        cells = []
+        for rates in (first, median):
+            cells += f"{rates[index]:,.0f}", f"{rates[index] / rates[0]:.1f}x" if index else ""
+        print(LINE.format(server, label, *cells), flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=500_000)
-    count = parser.parse_args().rows
+    parser.add_argument("--rounds", type=int, default=4)
+    options = parser.parse_args()
+    count = options.rows
     os.environ.update(NO_TELEMETRY)
     import mlflow
 
@@ -116,14 +135,9 @@ def main() -> None:
             },
             "none": {"mlflow.pyfunc.spark_udf": lambda rows: rows.withColumn("output", in_spark)},
         }
-        print(LINE.format("server", "client", "seconds", "rows/s", "ratio"))
+        print(LINE.format("server", "client", "first rows/s", "ratio", "later rows/s", "ratio"))
         for server, of_server in clients.items():
-            usual = None
-            for label, client in of_server.items():
-                taken = seconds(client, rows, expected)
-                ratio = "" if usual is None else f"{usual / taken:.1f}x"
-                print(LINE.format(server, label, f"{taken:.1f}", f"{count / taken:,.0f}", ratio))
-                usual = usual or taken
+            compare(server, of_server, rows, expected, options.rounds)
 
 
 if __name__ == "__main__":
