@@ -61,6 +61,8 @@ class LatencyGauge:
     def bound(self, present: float, wanted: float) -> float:
         """The size that a window may take: `wanted`, unless that would make the queue too long."""
         if self._was_instant and self.latency_s < NO_LONGER_INSTANT_S:
+            if present >= INSTANT_CALLS:
+                return INSTANT_CALLS
             wanted = min(wanted, INSTANT_CALLS)
         tolerated_s = self._tolerated_s()
         harmless = OPENING_CALLS if self.samples < MEMORY else HARMLESS_CALLS
