@@ -20,6 +20,9 @@ from rowcall.preview.selection import Selection
 from rowcall_connectors.errors import ConfigError
 from rowcall_prompts import as_text
 
+_MOST_KEYS = 1000
+_LEVELS_SEARCHED = 20
+
 
 class PandasFrame:
     time_zone = None
@@ -90,6 +93,8 @@ def _draws(plan: Plan, data: pd.DataFrame, values: Callable[[Column], pa.Array])
 
 
 def to_array(values: Any, name: str) -> pa.Array:
+    if _has_too_many_keys(values):
+        return _mixed_as_text(values, name)
     try:
         array = pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
@@ -97,6 +102,22 @@ def to_array(values: Any, name: str) -> pa.Array:
     if _was_merged(values, array.type):
         return _mixed_as_text(values, name)
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def _has_too_many_keys(values: Any) -> bool:
+    """As a struct, each row would get every other row's keys, and memory would grow as rows²."""
+    if getattr(values, "dtype", object) != object:  # noqa: E721 - a dtype, not a class
+        return False
+    keys: set[object] = set()
+    level = list(values)
+    for _ in range(_LEVELS_SEARCHED):
+        level = list({id(each): each for each in level if isinstance(each, dict | list)}.values())
+        dicts = [each for each in level if isinstance(each, dict)]
+        lists = [each for each in level if isinstance(each, list) and each]
+        keys.update(*dicts)
+        level = [value for each in dicts for value in each.values()]
+        level += (item for each in lists if isinstance(each[0], dict | list) for item in each)
+    return len(keys) > _MOST_KEYS
 
 
 def _was_merged(values: Any, found: pa.DataType) -> bool:
