@@ -203,7 +203,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000, help="0 leaves out the timings")
     parser.add_argument("--tables", type=int, default=300, help="for the ranges of tokens")
-    parser.add_argument("--endpoints", type=int, default=120, help="for the ranges of seconds")
+    parser.add_argument("--endpoints", type=int, default=60, help="for the ranges of seconds")
     arguments = parser.parse_args()
     with closing(FakeLlm()) as llm, tempfile.TemporaryDirectory() as folder:
         if arguments.rows:

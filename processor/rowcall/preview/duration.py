@@ -96,5 +96,5 @@ def _note(limited_by: str, limit: float | None, at_once: float, seen: float, cal
     return (
         "Time is set by the endpoint, whose capacity a preview cannot see. The range goes from one "
         "that takes all it is sent to one that takes a call at a time. So far it took "
-        f"{at_once:,.1f} {pace}. State its `limits` for a close figure."
+        f"{at_once:,.1f} {pace}. State its limits for a close figure."
     )
