@@ -9,7 +9,7 @@ import msgspec
 import pyarrow as pa
 
 from rowcall.engine.health import Record
-from rowcall.ledger.book import Amounts
+from rowcall.ledger.purse import Hold
 from rowcall_connectors.wire import Failure, Reply
 
 
@@ -27,7 +27,8 @@ class Call(msgspec.Struct, gc=False):
     limited_attempts: int = 0
     """Those that may have been billed, or that were sent again after a correction."""
     is_half: bool = False
-    reserved: Amounts = Amounts()
+    hold: Hold | None = None
+    """Its part of the stated limits, while it is in flight."""
 
     def part(self, start: int, stop: int) -> "Call":
         return Call(self.rows[start:stop], self.tags[start:stop], self.row_bytes)

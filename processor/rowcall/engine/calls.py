@@ -15,8 +15,8 @@ from rowcall.engine.failures import POLICIES, Policy
 from rowcall.engine.health import Health
 from rowcall.engine.transport import Transport
 from rowcall.engine.window import Ticket, Window
-from rowcall.ledger.book import Amounts
-from rowcall.ledger.purse import Purse
+from rowcall.ledger.charges import Charge
+from rowcall.ledger.purse import Hold, Purse
 from rowcall.plan import Plan
 from rowcall.tally import Tally
 from rowcall_connectors.errors import EndpointError
@@ -86,27 +86,28 @@ class Calls:
                 return
             call = self._next_call()
             if self._purse is not None:
-                call.reserved, likely_tokens = self._charges.reserve(call.rows)
-                if not self._fits_limits(call, likely_tokens):
+                charge = self._charges.of_rows(call.rows)
+                if not self._fits_limits(call, charge):
                     continue
-                if wait_s := self._purse.wait_s(call.reserved, likely_tokens, now):
+                taken = self._purse.take(charge, now)
+                if not isinstance(taken, Hold):
                     self._again.appendleft(call)
-                    self._wake_in(wait_s)
+                    self._wake_in(taken)
                     return
+                call.hold = taken
             request = self._connector.encode(call.rows)
             if isinstance(request, Failure):
-                if self._purse is not None:
-                    self._purse.settle(call.reserved, Amounts())
+                self._settle(call, request, billed=False)
                 self._give_up(call, request, POLICIES[request.kind])
                 continue
             call.attempts += 1
             call.started = now
             self._transport.send(request, partial(self._ended, call, self._window.start(now)))
 
-    def _fits_limits(self, call: Call, likely_tokens: float) -> bool:
-        if len(call.tags) > 1 and self._charges.crowds_out_others(call.reserved):
+    def _fits_limits(self, call: Call, charge: Charge) -> bool:
+        if len(call.tags) > 1 and self._charges.crowds_out_others(charge):
             self._halve(call, suspect=call.is_half)
-        elif failure := self._charges.never_fits(call.reserved, likely_tokens):
+        elif failure := self._charges.never_fits(charge):
             self._finish(call, failure)
         else:
             return True
@@ -138,15 +139,20 @@ class Calls:
         outcome = response
         if not isinstance(response, Failure):
             outcome = self._connector.decode(response, call.rows)
-        if self._purse is not None:
+        if call.hold is not None:
             billed = isinstance(outcome, Reply) or POLICIES[outcome.kind].billed
-            used = self._charges.settle(call.reserved, outcome, billed=billed)
-            self._purse.settle(call.reserved, used)
+            self._settle(call, outcome, billed=billed)
         if isinstance(outcome, Reply):
             self._answered(call, ticket, outcome, now)
         else:
             self._failed(call, ticket, outcome, now)
         self.send_what_may_go()
+
+    def _settle(self, call: Call, outcome: Reply | Failure, *, billed: bool) -> None:
+        if self._purse is not None and call.hold is not None:
+            used = self._charges.used(call.hold.charge, outcome, billed=billed)
+            prompt_tokens = outcome.input_tokens if isinstance(outcome, Reply) else None
+            self._purse.settle(call.hold, used, prompt_tokens)
 
     def _answered(self, call: Call, ticket: Ticket, reply: Reply, now: float) -> None:
         rows = len(call.tags)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from rowcall.ledger.usage import Usage
+from rowcall.ledger.density import Density
 from rowcall.spec import Limits
 
 LEASE_S = 15.0
@@ -40,8 +40,8 @@ class Ended(NamedTuple):
     age_s: float
     """Since the call started."""
     tokens: float
-    guessed: float | None
-    """None if the endpoint did not say what the call used."""
+    density: float | None
+    """The part of its worst case that the prompt used, if the endpoint said."""
 
 
 class Ask(msgspec.Struct, kw_only=True):
@@ -55,8 +55,6 @@ class Ask(msgspec.Struct, kw_only=True):
     """The calls that used tokens since the last trade."""
     in_use: Amounts = Amounts()
     """Reserved by calls in flight."""
-    seconds_open: float = 0
-    """How long those calls have lasted so far, added up."""
     keep: Amounts = Amounts()
     """What the task goes on drawing from while it waits for the answer."""
     want: Amounts
@@ -77,15 +75,15 @@ class Grant(msgspec.Struct):
     trade_every_s: float
     spent_when_out: float | None
     """Set once the next call cannot be afforded and no call is left in flight."""
-    usage: Usage
+    density: float
+    """The part of a prompt's worst case to reserve."""
 
 
 class _Lease(msgspec.Struct):
     until: float
     budget: int
     held: Amounts
-    calls_open: float
-    seconds_open: float
+    busy: bool
 
 
 class Book(msgspec.Struct):
@@ -96,7 +94,7 @@ class Book(msgspec.Struct):
     next_token: float = 0
     spent_at_cap: float = 0
     capped_until: float = 0
-    usage: Usage = msgspec.field(default_factory=Usage)
+    density: Density = msgspec.field(default_factory=Density)
 
     def trade(self, limits: Limits, ask: Ask, now: float) -> Grant:
         self._expire(now)
@@ -105,10 +103,10 @@ class Book(msgspec.Struct):
             carried = self.spent_at_cap if now < self.capped_until else 0
             self.spent_by_budget[ask.budget], self.capped_until = carried, 0
         self._post(ask.budget, Amounts(cost=ask.spent).plus(ask.in_use, ask.leaving), now)
-        for age_s, tokens, guessed in ask.ended:
+        for age_s, tokens, density in ask.ended:
             self._post(ask.budget, Amounts(tokens=tokens), now - age_s)
-            if guessed is not None:
-                self.usage.learn(guessed, tokens, max(age_s, 0.001))
+            if density is not None:
+                self.density.learn(density)
         spent = self.spent_by_budget.get(ask.budget, 0)
         others = list(self.leases.values())
         same_budget = [lease for lease in others if lease.budget == ask.budget]
@@ -131,17 +129,13 @@ class Book(msgspec.Struct):
         if ask.lacks_permit and not permits:  # and so would a share that it may not use yet
             held = floor
         if not ask.leaving:
-            until = now + LEASE_S
-            lease = _Lease(until, ask.budget, held, ask.in_use.calls, ask.seconds_open)
-            self.leases[ask.holder] = lease
-        self.usage.calls_open = sum(lease.calls_open for lease in self.leases.values())
-        self.usage.seconds_open = sum(lease.seconds_open for lease in self.leases.values())
+            self.leases[ask.holder] = _Lease(now + LEASE_S, ask.budget, held, ask.in_use.calls > 0)
 
-        idle = not ask.in_use.calls and not any(lease.calls_open for lease in same_budget)
+        idle = not ask.in_use.calls and not any(lease.busy for lease in same_budget)
         out = idle and ask.need.cost > _or_endless(limits.max_cost) - spent
         if out and ask.resumes:
             self.spent_at_cap, self.capped_until = spent, now + _CAP_BINDS_S
-        return Grant(held, permits, every_s, spent if out else None, self.usage)
+        return Grant(held, permits, every_s, spent if out else None, self.density.reserved)
 
     def _expire(self, now: float) -> None:
         for holder, lease in list(self.leases.items()):

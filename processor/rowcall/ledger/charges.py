@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from rowcall.ledger.book import Amounts
 from rowcall.spec import Limits, Price, Spec
 from rowcall_connectors.errors import ConfigError
@@ -14,6 +16,20 @@ _CHAT_TEMPLATE_TOKENS = 64
 _IMAGE_TOKENS = (1_500, 50_000)
 
 
+class Charge(msgspec.Struct, frozen=True, gc=False):
+    """What one call may come to."""
+
+    most: Amounts
+    most_prompt_tokens: float = 0
+    """Not cut to the limit, as `most` is."""
+    answer_tokens: float = 0
+    likely_tokens: float = 0
+
+    def reserved(self, density: float) -> Amounts:
+        tokens = density * self.most_prompt_tokens + self.answer_tokens
+        return self.most._replace(tokens=min(self.most.tokens, tokens))
+
+
 @dataclass(frozen=True)
 class Charges:
     limits: Limits
@@ -23,39 +39,37 @@ class Charges:
     answer_tokens: int
     """At most what a call's answer has."""
 
-    def reserve(self, rows: Any) -> tuple[Amounts, float]:
-        """The most that these rows can be charged, and their likely tokens."""
+    def of_rows(self, rows: Any) -> Charge:
         if self.limits.tokens_per_minute is None and self.limits.max_cost is None:
-            return Amounts(1), 0
+            return Charge(Amounts(1))
         likely, most = _prompt_tokens(rows)
-        charge = self._of(most + self.framing_tokens, self.answer_tokens)
+        prompt, answer = most + self.framing_tokens, self.answer_tokens
+        charge = self._of(prompt, answer)
         # A long prompt that will fit may still have more bytes than the limit has tokens.
         tokens = min(charge.tokens, self.limits.tokens_per_minute or 0)
-        return Amounts(1, tokens, charge.cost), likely + self.answer_tokens
+        return Charge(Amounts(1, tokens, charge.cost), prompt, answer, likely + answer)
 
-    def settle(self, reserved: Amounts, outcome: Reply | Failure, *, billed: bool) -> Amounts:
-        """What the call used. Where that is unknown, all that it reserved."""
+    def used(self, charge: Charge, outcome: Reply | Failure, *, billed: bool) -> Amounts:
+        """What the call used. Where that is unknown, its worst case."""
         if isinstance(outcome, Reply) and outcome.input_tokens:
             output = self.answer_tokens if outcome.output_tokens is None else outcome.output_tokens
             return self._of(outcome.input_tokens, output)
-        return reserved._replace(calls=0) if billed else Amounts()
+        return charge.most._replace(calls=0) if billed else Amounts()
 
-    def crowds_out_others(self, reserved: Amounts) -> bool:
+    def crowds_out_others(self, charge: Charge) -> bool:
         """Whether a batch should be split, to leave room for other calls."""
         tokens, cost = self.limits.tokens_per_minute, self.limits.max_cost
-        return bool(
-            (tokens and reserved.tokens > tokens / 32) or (cost and reserved.cost > cost / 32)
-        )
+        most = charge.most
+        return bool((tokens and most.tokens > tokens / 32) or (cost and most.cost > cost / 32))
 
-    def never_fits(self, reserved: Amounts, likely_tokens: float) -> Failure | None:
+    def never_fits(self, charge: Charge) -> Failure | None:
+        likely_tokens, most = charge.likely_tokens, charge.most
         tokens, cost = self.limits.tokens_per_minute, self.limits.max_cost
         if tokens is not None and likely_tokens > tokens:
             reason = f"needs about {likely_tokens:,.0f} tokens, over limits.tokens_per_minute"
         # Where not even an empty prompt fits, it is the cap that is wrong and the run stops.
-        elif (
-            cost and reserved.cost > cost >= self._of(self.framing_tokens, self.answer_tokens).cost
-        ):
-            reason = f"could cost {reserved.cost:.3g}, over limits.max_cost"
+        elif cost and most.cost > cost >= self._of(self.framing_tokens, self.answer_tokens).cost:
+            reason = f"could cost {most.cost:.3g}, over limits.max_cost"
         else:
             return None
         return Failure("too_long", f"This row alone {reason}.")

@@ -3,19 +3,23 @@
 import math
 import threading
 from collections import deque
+from itertools import count
 
 import msgspec
 
 from rowcall.ledger.book import LEASE_S, TOKENS_COUNT_S, Amounts, Ask, Ended, Grant, seconds_each
-from rowcall.ledger.usage import Usage
+from rowcall.ledger.charges import Charge
 from rowcall.spec import Limits
 
 
-class _Call(msgspec.Struct, gc=False):
+class Hold(msgspec.Struct, gc=False):
+    """What one call in flight has taken."""
+
+    number: int
     started: float
+    charge: Charge
     held: Amounts
-    guessed_tokens: float
-    expected_tokens: float
+    paced_tokens: float
 
 
 class Purse:
@@ -27,50 +31,48 @@ class Purse:
         self._held = self._in_use = self._used = self._charge = Amounts()
         self._permits: deque[tuple[float, float]] = deque()
         """When each may be used, and the tokens that it assumes."""
-        self._calls: dict[int, _Call] = {}
-        """Those in flight, oldest first, by the identity of their charge."""
+        self._calls: dict[int, Hold] = {}
+        """Those in flight, oldest first."""
+        self._numbers = count()
         self._ended: list[tuple[float, float, float | None]] = []
-        self._usage = Usage()
+        self._density = 1.0
         self._usual_tokens = self._tokens_owed = 0.0
         self._started = 0
         self._asked_at = self._valid_until = -math.inf
         self.trade_every_s = 0.05
 
-    def wait_s(self, charge: Amounts, guessed_tokens: float, now: float) -> float:
-        """0 lets the call start. Infinity waits for a call to end, or for a trade.
-
-        `charge` is the call's worst case. Its cost is held whole, its tokens only as far as needed.
-        """
+    def take(self, charge: Charge, now: float) -> Hold | float:
+        """Lets a call start, or else gives the seconds to wait: infinity, for an end or a trade."""
         with self._lock:
-            expected, enough = self._usage.forecast(guessed_tokens, charge.tokens)
-            self._charge = held = Amounts(charge.calls, enough, charge.cost)
-            self._usual_tokens = self._usual_tokens or expected
+            self._charge = held = charge.reserved(self._density)
+            self._usual_tokens = self._usual_tokens or charge.likely_tokens
             if now > self._valid_until or not self._spare().covers(held):
                 return math.inf
+            paced_tokens = 0.0
             if self._paced:
                 self._drop_late_permits(now)
                 if not self._permits:
                     return math.inf
                 if self._permits[0][0] > now:
                     return self._permits[0][0] - now
-                self._tokens_owed += expected - self._permits.popleft()[1]
-                self._usual_tokens += (expected - self._usual_tokens) / 8
-            self._calls[id(charge)] = _Call(now, held, guessed_tokens, expected)
+                paced_tokens = self._permits.popleft()[1]
+            hold = Hold(next(self._numbers), now, charge, held, paced_tokens)
+            self._calls[hold.number] = hold
             self._in_use = self._in_use.plus(held)
             self._started += 1
-            return 0.0
+            return hold
 
-    def settle(self, charge: Amounts, used: Amounts) -> None:
-        """`charge` is the very object that `wait_s` let go."""
+    def settle(self, hold: Hold, used: Amounts, prompt_tokens: float | None = None) -> None:
         with self._lock:
-            call = self._calls.pop(id(charge))
-            self._tokens_owed += used.tokens - call.expected_tokens
+            del self._calls[hold.number]
+            self._tokens_owed += used.tokens - hold.paced_tokens
             # With nothing in flight, no rounding error lingers.
-            self._in_use = self._in_use.plus(call.held, -1) if self._calls else Amounts()
+            self._in_use = self._in_use.plus(hold.held, -1) if self._calls else Amounts()
             self._used = self._used.plus(used)
             if used.tokens:
-                guessed = None if used.tokens == charge.tokens else call.guessed_tokens
-                self._ended.append((call.started, used.tokens, guessed))
+                self._usual_tokens += (used.tokens - self._usual_tokens) / 16
+                density = prompt_tokens / hold.charge.most_prompt_tokens if prompt_tokens else None
+                self._ended.append((hold.started, used.tokens, density))
 
     def ask(self, waiting: int, free: int, now: float, *, leaving: bool) -> Ask:
         """`waiting` calls have yet to go, and the window has room for `free` of them."""
@@ -98,9 +100,8 @@ class Purse:
                 budget=self._budget,
                 resumes=self._resumes,
                 spent=self._used.cost,
-                ended=[Ended(now - at, tokens, guessed) for at, tokens, guessed in self._ended],
+                ended=[Ended(now - at, tokens, density) for at, tokens, density in self._ended],
                 in_use=self._in_use,
-                seconds_open=sum(now - call.started for call in self._calls.values()),
                 keep=self._held,
                 want=want,
                 need=need,
@@ -116,7 +117,7 @@ class Purse:
 
     def receive(self, ask: Ask, grant: Grant, granted_at: float) -> None:
         with self._lock:
-            self._held, self._usage = grant.held, grant.usage
+            self._held, self._density = grant.held, grant.density
             self._permits.extend(
                 (granted_at + in_s, ask.tokens_per_permit) for in_s in grant.permits
             )

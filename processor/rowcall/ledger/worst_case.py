@@ -22,11 +22,11 @@ def worst_costs(plan: Plan, batches: Iterable[Rows]) -> Iterator[pa.Array]:
 def _worst_cost(plan: Plan, row: object) -> float:
     charges, price = plan.charges, plan.price
     assert price is not None
-    reserved, likely_tokens = charges.reserve([row])
-    if charges.never_fits(reserved, likely_tokens):
+    charge = charges.of_rows([row])
+    if charges.never_fits(charge):
         return 0
     if plan.task.keeps_truncated or not charges.answer_tokens:
-        return reserved.cost
+        return charge.most.cost
     # A typed answer may be asked for again, with the first one, its fault and the instruction.
     added_tokens = charges.answer_tokens + _FAULT_TOKENS + charges.framing_tokens
-    return 2 * reserved.cost + price.of(added_tokens, 0)
+    return 2 * charge.most.cost + price.of(added_tokens, 0)

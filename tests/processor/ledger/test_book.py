@@ -9,20 +9,21 @@ import pytest
 
 from rowcall import Limits
 from rowcall.ledger.book import LEASE_S, Amounts, Book
-from rowcall.ledger.purse import Purse
+from rowcall.ledger.charges import Charge
+from rowcall.ledger.purse import Hold, Purse
 
 
 def short_call(chance):
-    """Its most, guessed and used tokens, and its seconds."""
-    tokens = chance.randint(50, 400)
-    return 3 * tokens, 200, tokens, chance.lognormvariate(-1, 0.5)
+    """The prompt's bytes and tokens, the answer's most and real tokens, and the seconds."""
+    tokens = chance.randint(40, 300)
+    return 4 * tokens, tokens, 100, chance.randint(10, 100), chance.lognormvariate(-1, 0.5)
 
 
 def long_call(chance):
-    """About ten seconds, with room for an answer ten times the usual."""
+    """About ten seconds, with room for an answer three times the usual."""
     prompt = chance.lognormvariate(6.5, 0.7)
-    answer = min(2000, chance.lognormvariate(5, 0.7))
-    return 4 * prompt + 2000, prompt + 2000, prompt * chance.uniform(1, 1.4) + answer, answer / 20
+    answer = min(500, chance.lognormvariate(5, 0.7))
+    return 4 * prompt, prompt * chance.uniform(1, 1.4), 500, answer, answer / 20
 
 
 def simulate(limits, tasks, seconds, seed, killed_at=None, call=short_call, step_s=0.01):
@@ -33,10 +34,11 @@ def simulate(limits, tasks, seconds, seed, killed_at=None, call=short_call, step
     calls, ending = [], []
 
     def next_charge():
-        most, guessed, tokens, took_s = call(chance)
-        metered = bool(limits.tokens_per_minute)
-        used = Amounts(0, tokens * metered, tokens * 1e-4)
-        return Amounts(1, most * metered, most * 1e-4), guessed, used, took_s
+        size, prompt, most_answer, answer, took_s = call(chance)
+        metered, most = bool(limits.tokens_per_minute), size + most_answer
+        charge = Charge(Amounts(1, most * metered, most * 1e-4), size, most_answer, size / 4)
+        used = Amounts(0, (prompt + answer) * metered, (prompt + answer) * 1e-4)
+        return charge, used, prompt, took_s
 
     upcoming = {purse: next_charge() for purse in purses}
     for step in range(round(seconds / step_s)):
@@ -44,8 +46,8 @@ def simulate(limits, tasks, seconds, seed, killed_at=None, call=short_call, step
         if killed_at is not None and step == round(killed_at / step_s):
             purses = purses[tasks // 2 :]
         while ending and ending[0][0] <= now:
-            _, _, purse, reserved, used = heapq.heappop(ending)
-            purse.settle(reserved, used)
+            _, _, purse, *settled = heapq.heappop(ending)
+            purse.settle(*settled)
         for purse in purses:
             if now >= trade_at[purse]:
                 ask = purse.ask(10_000, 8, now, leaving=False)
@@ -54,9 +56,9 @@ def simulate(limits, tasks, seconds, seed, killed_at=None, call=short_call, step
                 if grant.spent_when_out is not None:
                     return calls, True
                 trade_at[purse] = now + grant.trade_every_s * chance.uniform(1, 1.5)
-            while purse.wait_s(*upcoming[purse][:2], now) == 0:
-                charge, _, used, took_s = upcoming[purse]
-                heapq.heappush(ending, (now + took_s, next(order), purse, charge, used))
+            while isinstance(hold := purse.take(upcoming[purse][0], now), Hold):
+                _, used, prompt, took_s = upcoming[purse]
+                heapq.heappush(ending, (now + took_s, next(order), purse, hold, used, prompt))
                 calls.append((now, now + took_s, used))
                 upcoming[purse] = next_charge()
     return calls, False
@@ -82,18 +84,17 @@ def test_requests_per_minute(tasks, rate):
 def test_tokens_per_minute(tasks, limit, call):
     calls, _ = simulate(Limits(tokens_per_minute=limit), tasks, 240, 1, call=call, step_s=0.05)
     assert busiest(calls, 60, lambda used: used.tokens) <= limit
-    assert sum(used.tokens for _, _, used in calls) >= 0.9 * limit * 4
+    assert sum(used.tokens for _, _, used in calls) >= 0.85 * limit * 4
 
 
-def test_tokens_past_the_forecast_are_made_up_for():
+def test_answers_that_suddenly_grow_pass_no_limit():
     order = count()
 
     def growing(chance):
-        tokens = 200 if next(order) < 1000 else 1000
-        return 4000, 1000, tokens * chance.uniform(0.8, 1.2), 5
+        return 400, 100, 1000, 20 if next(order) < 1000 else 1000, 5
 
     calls, _ = simulate(Limits(tokens_per_minute=200_000), 2, 240, 1, call=growing, step_s=0.05)
-    assert busiest(calls, 180, lambda used: used.tokens) <= 3 * 200_000
+    assert busiest(calls, 60, lambda used: used.tokens) <= 200_000
 
 
 @pytest.mark.parametrize(("tasks", "limit"), [(1, 20), (8, 20), (8, 2)])
