@@ -10,7 +10,7 @@ from typing_extensions import Self
 
 from rowcall.adapters.arrow_pick import take_rows
 from rowcall.adapters.arrow_scan import scan_batches
-from rowcall.adapters.convert import draws_of, to_pandas, value_of
+from rowcall.adapters.convert import cells_of, draws_of, to_pandas, value_of
 from rowcall.adapters.scan import Measure, Scan
 from rowcall.adapters.source import ArrowSource
 from rowcall.columns import Column
@@ -96,7 +96,7 @@ class ArrowPicked:
 
 def _draws(plan: Plan, rows: pa.RecordBatch | pa.Table) -> pa.Array:
     key = [value_of(column, rows.column(column.position)) for column in plan.key]
-    return draws_of(column.to_pylist() for column in key or rows.columns)
+    return draws_of(map(cells_of, key or rows.columns))
 
 
 def _rows(plan: Plan, batch: pa.RecordBatch) -> Rows:

@@ -53,14 +53,6 @@ def take_rows(
     return found.positions.tolist(), found.rows
 
 
-def pick_rows(
-    batches: Iterable[pa.RecordBatch], names: Sequence[str], selection: Selection
-) -> list[tuple[int, pa.RecordBatch]]:
-    """Each position with its row."""
-    positions, rows = take_rows(batches, names, selection)
-    return [] if rows is None else [(at, rows.slice(row, 1)) for row, at in enumerate(positions)]
-
-
 def mentioned(names: Sequence[str], condition: str | None) -> list[int]:
     """The columns that a condition may use. Others may be of types that DuckDB cannot read."""
     text = (condition or "").casefold().replace('""', '"')

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowcall.columns import Column
+from rowcall_prompts import as_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,6 +33,16 @@ def draws_of(columns: Iterable[list[Any]]) -> pa.Array:
     rows = zip(*columns, strict=True)
     texts = [blake2b(_bytes_of(row), digest_size=16).hexdigest() for row in rows]
     return pa.array(texts, pa.string())
+
+
+def cells_of(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """A time past the year 9999, which Python has no value for, is given as its text."""
+    try:
+        return list(column.to_pylist())
+    except OverflowError:
+        if len(column) == 1:
+            return list(as_text(column, None).to_pylist())
+        return cells_of(column[: len(column) // 2]) + cells_of(column[len(column) // 2 :])
 
 
 def _bytes_of(row: tuple[Any, ...]) -> bytes:

@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from rowcall.adapters.arrow_pick import mentioned, pick_rows
+from rowcall.adapters.arrow_pick import mentioned, take_rows
 from rowcall.adapters.arrow_scan import scan_batches
-from rowcall.adapters.convert import draws_of, to_series, value_of, with_results
+from rowcall.adapters.convert import cells_of, draws_of, to_series, value_of, with_results
 from rowcall.adapters.scan import Measure, Scan
 from rowcall.columns import Column
 from rowcall.engine.stream import answer_all
@@ -22,6 +22,7 @@ from rowcall_prompts import as_text
 
 _MOST_KEYS = 1000
 _LEVELS_SEARCHED = 20
+_LARGE = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
 
 
 class PandasFrame:
@@ -46,7 +47,7 @@ class PandasFrame:
         used = mentioned(self.names, selection.where)
         columns = [pa.nulls(len(self._data)), *map(self._array, used)]
         batch = pa.record_batch(columns, names=["", *(self.names[position] for position in used)])
-        positions = [position for position, _ in pick_rows([batch], self.names, selection)]
+        positions, _ = take_rows([batch], self.names, selection)
         return PandasPicked(self._data.iloc[positions], positions, self)
 
     def scan(self, measure: Measure) -> Scan:
@@ -88,7 +89,7 @@ class PandasPicked:
 
 def _draws(plan: Plan, data: pd.DataFrame, values: Callable[[Column], pa.Array]) -> pa.Array:
     if plan.key:
-        return draws_of(values(column).to_pylist() for column in plan.key)
+        return draws_of(cells_of(values(column)) for column in plan.key)
     return draws_of([data.index.tolist(), *(each.tolist() for _, each in data.items())])
 
 
@@ -101,7 +102,10 @@ def to_array(values: Any, name: str) -> pa.Array:
         return _mixed_as_text(values, name)
     if _was_merged(values, array.type):
         return _mixed_as_text(values, name)
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    if isinstance(array, pa.ChunkedArray):
+        # One array of the usual kind holds at most 2 GiB.
+        return array.cast(_LARGE.get(array.type, array.type)).combine_chunks()
+    return array
 
 
 def _has_too_many_keys(values: Any) -> bool:

@@ -172,6 +172,14 @@ def test_an_odd_value_that_is_not_sent_does_not_stop_sampling(echo, llm, other):
     assert len(llm.calls) == 2
 
 
+@pytest.mark.parametrize("as_pandas", [False, True])
+def test_rows_with_a_time_past_the_year_9999_are_told_apart(echo, llm, as_pandas):
+    times = pa.array([4 * 10**11, 5 * 10**11, 0], pa.timestamp("s"))
+    data = pa.table({"v": ["same"] * 3, "at": times})
+    echo.replace(params={"temperature": 1}, key="at")(data.to_pandas() if as_pandas else data)
+    assert len(llm.calls) == 3
+
+
 def test_a_time_after_a_date_is_not_cut_to_its_day(echo):
     frame = pd.DataFrame({"v": [date(2026, 3, 4), pd.Timestamp("2026-03-04 05:06")]}, dtype=object)
     assert list(echo(frame).out) == ["2026-03-04", "2026-03-04T05:06:00"]
