@@ -33,8 +33,6 @@ INTERFACES: dict[str, Interface] = {
     name: getattr(interfaces, name) for name in ("spark", "pandas", "preview", "run", "studio")
 }
 PARTITIONS = (1, 2000)
-# A task costs the same whatever it asks; these two are with and without a store.
-PARTITIONED = ["text", "ml"]
 LABELS = "{:<11}{:<6}{:<8}{:>7}"
 FIGURES = " |{:>6}{:>6}{:>6}"
 
@@ -117,7 +115,7 @@ def by_partitions(names: list[str], counts: list[int]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.sizes", description=__doc__)
     parser.add_argument("--only", choices=["rows", "partitions"])
-    on_partitions = f"default: all, but {' and '.join(PARTITIONED)} for partitions"
+    on_partitions = "default: all by rows, and text by partitions, where each takes a minute"
     parser.add_argument("--features", nargs="+", choices=FEATURES, help=on_partitions)
     parser.add_argument("--through", nargs="+", choices=INTERFACES, default=list(INTERFACES))
     parser.add_argument("--widths", nargs="+", choices=ROW_BYTES, default=list(ROW_BYTES))
@@ -135,7 +133,7 @@ def main() -> None:
     if options.only != "rows" and "spark" in options.through:
         counts = (f"partitions: {count:,}" for count in options.partitions)
         heading("count", *counts, "over the bare UDF")
-        by_partitions(options.features or PARTITIONED, options.partitions)
+        by_partitions(options.features or ["text"], options.partitions)
 
 
 if __name__ == "__main__":
