@@ -9,6 +9,11 @@ _NAMES_LISTED = 12
 class RowcallError(Exception):
     """The root of every error that rowcall raises."""
 
+    def __init__(self, *args: object, setting: str | None = None) -> None:
+        super().__init__(*args)
+        self.setting = setting
+        """The path of the setting to change, such as `endpoint.route`, where one is to blame."""
+
 
 class ConfigError(RowcallError):
     """The settings cannot work. Nothing was paid for."""

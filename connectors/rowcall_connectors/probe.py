@@ -80,7 +80,10 @@ class Route:
 
     def chat_connector(self, generation: Generation) -> ChatConnector:
         if self.type == "embeddings":
-            raise ConfigError(f"The route {self.name!r} serves embeddings, not a language model.")
+            raise ConfigError(
+                f"The route {self.name!r} serves embeddings, not a language model.",
+                setting="endpoint.route",
+            )
         if self.type != "completions" and self.provider == providers.TGI_PROVIDER:
             raise ConfigError(
                 f"The gateway cannot chat with TGI, which is behind the route {self.name!r}. Use a "
@@ -142,7 +145,8 @@ def find_route(endpoint: Gateway, fetch: Fetch) -> Route:
             )
     raise ConfigError(
         f"The gateway at {public_url(endpoint.url)} has no route {endpoint.route!r}. "
-        + hint(endpoint.route, list_routes(endpoint, fetch))
+        + hint(endpoint.route, list_routes(endpoint, fetch)),
+        setting="endpoint.route",
     )
 
 
@@ -156,7 +160,8 @@ def list_routes(endpoint: Gateway, fetch: Fetch) -> list[str]:
             return [route.name for route in _read(listing.get(key), list[_Named]) or ()]
     raise ConfigError(
         f"There is no MLflow AI gateway at {public_url(endpoint.url)}. Give the server's own "
-        "address, without a route's path."
+        "address, without a route's path.",
+        setting="endpoint.url",
     )
 
 

@@ -84,7 +84,8 @@ class PromptRegistry:
         if not self.has(name):
             raise ConfigError(
                 f"The registry at {self.shown} has no prompt {name!r}. "
-                + hint(name, [*self.names(), *self._samples])
+                + hint(name, [*self.names(), *self._samples]),
+                setting="registry",
             )
 
     @contextmanager
@@ -96,5 +97,6 @@ class PromptRegistry:
                 if error.error_code != "INVALID_PARAMETER_VALUE":
                     raise
                 raise ConfigError(
-                    f"The registry refused the prompt {name!r}: {shorten(error.message)}"
+                    f"The registry refused the prompt {name!r}: {shorten(error.message)}",
+                    setting="registry",
                 ) from None

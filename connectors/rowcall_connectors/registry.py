@@ -73,7 +73,7 @@ class Registry:
             except MlflowException as error:
                 if error.error_code not in NOT_FOUND:
                     raise
-            raise ConfigError(self._explain_missing(name, version, alias))
+            raise ConfigError(self._explain_missing(name, version, alias), setting="model")
 
     def models(self) -> dict[str, dict[str, str]]:
         """Each registered model's aliases, and the version that each points to."""
@@ -155,7 +155,9 @@ class Registry:
             yield
         except MlflowException as error:
             cause = re.sub(r"://[^/\s]*@", "://", " ".join(str(error.message).split()))
-            raise EndpointError(f"The registry at {self.shown} failed: {shorten(cause)}") from None
+            raise EndpointError(
+                f"The registry at {self.shown} failed: {shorten(cause)}", setting="registry"
+            ) from None
         finally:
             for name in unset:
                 os.environ.pop(name, None)
@@ -180,7 +182,8 @@ def _configured_uri() -> str:
     if is_configured():
         return str(mlflow.get_registry_uri())
     raise ConfigError(
-        "No MLflow registry is configured. Set `registry` to its URI, or set MLFLOW_TRACKING_URI."
+        "No MLflow registry is configured. Set `registry` to its URI, or set MLFLOW_TRACKING_URI.",
+        setting="registry",
     )
 
 

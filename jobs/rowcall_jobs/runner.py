@@ -44,7 +44,9 @@ def run(job: JobLike, *, progress: Progress | None = None) -> Summary:
     """
     job = load_job(job)
     if job.sink is None:
-        raise ConfigError("The job has no `sink`, so its answers would go nowhere. Add one.")
+        raise ConfigError(
+            "The job has no `sink`, so its answers would go nowhere. Add one.", setting="sink.path"
+        )
     check_places(job, job.sink)
     workspace = Workspace(job)
     engine = open_engine(job, workspace)

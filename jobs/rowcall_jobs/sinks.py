@@ -33,15 +33,20 @@ def check_places(job: Job, sink: Sink) -> None:
         if sink.mode != "overwrite":
             raise ConfigError(
                 f"The sink is the source, {sink}. Name another, or set mode: overwrite to replace "
-                "the source with the result."
+                "the source with the result.",
+                setting="sink.path",
             )
         if job.source.where is not None:
             raise ConfigError(
                 "The sink is the source, so the rows that `where` leaves out would be lost. "
-                "Name another sink, or pick the rows with the processor's `when`."
+                "Name another sink, or pick the rows with the processor's `when`.",
+                setting="sink.path",
             )
     elif _overlap(source, _place(sink)):
-        raise ConfigError(f"The sink {sink} and the source {job.source} lie one inside the other.")
+        raise ConfigError(
+            f"The sink {sink} and the source {job.source} lie one inside the other.",
+            setting="sink.path",
+        )
     rejects = rejects_of(sink)
     for written in filter(None, [sink, rejects]):
         if _matches(job.source, written):
@@ -76,7 +81,8 @@ def _overlap(first: str, second: str) -> bool:
 
 def already_exists(sink: Sink) -> ConfigError:
     return ConfigError(
-        f"The sink {sink} already exists. Name another, or set mode: overwrite, append or new."
+        f"The sink {sink} already exists. Name another, or set mode: overwrite, append or new.",
+        setting="sink.path",
     )
 
 

@@ -29,7 +29,7 @@ class Column:
         return ".".join(self.path)
 
 
-def find_column(schema: Schema, name: str, purpose: str) -> Column:
+def find_column(schema: Schema, name: str, purpose: str, setting: str | None = None) -> Column:
     """An exact name wins, then a struct path, then a unique match ignoring case and spaces."""
     for loose, nested in ((False, False), (False, True), (True, False), (True, True)):
         found = [
@@ -41,13 +41,15 @@ def find_column(schema: Schema, name: str, purpose: str) -> Column:
         if len(found) > 1:
             raise ConfigError(
                 f"{purpose} could be any of the columns {[str(column) for column in found]}. "
-                "Rename one, or name the right one exactly in `inputs`."
+                "Rename one, or name the right one exactly in `inputs`.",
+                setting=setting,
             )
         if found:
             return found[0]
     raise ConfigError(
         f"{purpose} needs the column {name!r}, which the data does not have. "
-        + hint(name, _paths(schema, name))
+        + hint(name, _paths(schema, name)),
+        setting=setting,
     )
 
 
@@ -58,14 +60,18 @@ def match_inputs(
     if isinstance(mapped, list):
         if len(mapped) != len(names):
             raise ConfigError(
-                f"inputs lists {len(mapped)} columns, but {len(names)} are needed, for {names}."
+                f"inputs lists {len(mapped)} columns, but {len(names)} are needed, for {names}.",
+                setting="inputs",
             )
         mapped = dict(zip(names, mapped, strict=True))
     for name in mapped:
         if name not in names:
-            raise ConfigError(f"inputs maps {name!r}, which nothing uses. {hint(name, names)}")
+            raise ConfigError(
+                f"inputs maps {name!r}, which nothing uses. {hint(name, names)}", setting="inputs"
+            )
     return {
-        name: find_column(schema, mapped.get(name, name), f"The input {name!r}") for name in names
+        name: find_column(schema, mapped.get(name, name), f"The input {name!r}", "inputs")
+        for name in names
     }
 
 
@@ -75,7 +81,8 @@ def check_new_columns(schema: Schema, new: Sequence[str]) -> None:
     if clashes := [taken[name.casefold()] for name in new if name.casefold() in taken]:
         raise ConfigError(
             f"The data already has a column {clashes[0]!r}. Choose another `output`, or drop or "
-            "rename that column."
+            "rename that column.",
+            setting="output",
         )
 
 

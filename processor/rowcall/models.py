@@ -77,7 +77,9 @@ def link(model: str, registry: str | None = None, **settings: Any) -> ModelInfo:
     kept = {name: value for name, value in kept.items() if name not in settings}
     linked = Linked(**kept | changes.given())
     if linked.endpoint is None:
-        raise ConfigError(f"{version} has no endpoint yet, so link needs one.")
+        raise ConfigError(
+            f"{version} has no endpoint yet, so link needs one.", setting="endpoint.url"
+        )
     if changes.endpoint is not None:
         linked = _with_what_it_serves(linked, opened, version)
     if linked.returns is not None:

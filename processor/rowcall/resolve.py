@@ -68,7 +68,8 @@ def resolve(spec: Spec) -> Resolved:
     if filled.endpoint is None:
         raise ConfigError(
             f"{version} has no endpoint stored on it. Store one with rowcall.link or "
-            "`rowcall models link`, or give the processor an `endpoint`."
+            "`rowcall models link`, or give the processor an `endpoint`.",
+            setting="endpoint.url",
         )
     is_linked = linked.endpoint is not None and _place(linked.endpoint) == _place(filled.endpoint)
     return Resolved(

@@ -101,7 +101,8 @@ class V2Model:
         else:
             return
         raise ConfigError(
-            f"The input {column.name!r} is {column.type}, but {why}. Cast the column first."
+            f"The input {column.name!r} is {column.type}, but {why}. Cast the column first.",
+            setting="inputs",
         )
 
 

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from rowcall.preview.trial import culprit_of
-from rowcall_connectors.errors import BudgetSpent, EndpointError
+from rowcall_connectors.errors import BudgetSpent, EndpointError, RowcallError
 from rowcall_connectors.settings import Problem, SettingsError
 from rowcall_jobs.studio.fields import JOB, NUMBERS, PROCESSOR
 
@@ -15,23 +15,18 @@ _GROUPS = {
     "endpoint": "endpoint.url",
     "processor": "model",
 }
-# Only a SettingsError has a path. The others are told by how they begin, or else by what they name.
-_SIGNS = {
-    r"The (\w+ )?input |inputs\b|The data has none": "inputs",
-    r"The prompt has no|A language model needs a prompt": "prompt",
-    r"The data already has a column": "output",
-    r"The sink |The job has no `sink`": "sink.path",
-    r".* has no route |The route ": "endpoint.route",
-    r".* has no model |The model '|A processor needs": "model",
-    r"The registry |No MLflow registry": "registry",
-    r".* has no endpoint |There is no MLflow AI gateway": "endpoint.url",
-}
+# The one error that names its setting neither by a path nor by its first word.
+_NO_PROMPT = ("The prompt has no", "A language model needs a prompt")
 
 
 def problems_of(error: Exception, otherwise: str | None) -> list[dict[str, Any]]:
     """Each with its `field`, or None, and its `processor` where that is known."""
     found = error.problems if isinstance(error, SettingsError) else [Problem((), str(error))]
-    if otherwise is None and isinstance(error, EndpointError):
+    if isinstance(error, RowcallError) and error.setting:
+        otherwise = error.setting
+    elif str(error).startswith(_NO_PROMPT):
+        otherwise = "prompt"
+    elif otherwise is None and isinstance(error, EndpointError):
         otherwise = "limits.max_cost" if isinstance(error, BudgetSpent) else "endpoint.url"
     return [_placed(problem, otherwise, culprit_of(error)) for problem in found]
 
@@ -41,14 +36,13 @@ def _placed(problem: Problem, otherwise: str | None, processor: int | None) -> d
     if path[:1] == ("processor",):
         listed = len(path) > 1 and isinstance(path[1], int)
         processor, path = (path[1], path[2:]) if listed else (None, path[1:])
+        otherwise = otherwise if path else _GROUPS["processor"]
     name = ".".join(map(str, path))
     field = next((each for each in _FIELDS if f"{name}.".startswith(f"{each}.")), None)
     if field is not None:
         return {"field": field, "processor": processor, "message": _plainly(problem.message)}
     message = str(Problem(path, problem.message))
-    field = _named(message) or next(
-        (field for sign, field in _SIGNS.items() if re.match(sign, message)), otherwise
-    )
+    field = _named(message) or otherwise
     return {"field": field, "processor": processor, "message": message}
 
 

@@ -36,7 +36,8 @@ def _check_order(names: list[str], listed: list[str]) -> None:
         if folded(namesake) != folded(name):
             raise ConfigError(
                 f"inputs is a list, so its column {column!r} would be sent as {name!r}, not as "
-                f"{namesake!r}. Leave `inputs` out to match by name, or make it a mapping."
+                f"{namesake!r}. Leave `inputs` out to match by name, or make it a mapping.",
+                setting="inputs",
             )
 
 

@@ -59,12 +59,17 @@ def arrange(model: Served, mapped: Mapped, frame: Schema) -> tuple[dict[str, Col
         inputs = _listed(mapped, frame)
         fields = fields or model.open_inputs({name: each.type for name, each in inputs.items()})
     if not inputs:
-        raise ConfigError("The data has none of the model's inputs. Name them in `inputs`.")
+        raise ConfigError(
+            "The data has none of the model's inputs. Name them in `inputs`.", setting="inputs"
+        )
     if len(fields) == 1:
         joins = _joins(fields[0], inputs, is_named=isinstance(mapped, dict) and bool(mapped))
         return inputs, [Slot(fields[0], tuple(inputs), joins)]
     if len(fields) != len(inputs):
-        raise ConfigError(f"inputs lists {len(inputs)} columns, but the model takes {len(fields)}.")
+        raise ConfigError(
+            f"inputs lists {len(inputs)} columns, but the model takes {len(fields)}.",
+            setting="inputs",
+        )
     return inputs, [Slot(field, (name,)) for field, name in zip(fields, inputs, strict=True)]
 
 
@@ -94,10 +99,13 @@ def _listed(mapped: Mapped, frame: Schema) -> dict[str, Column]:
     if not mapped:
         raise ConfigError(
             "Nothing names this model's inputs, and their order is never guessed. List the columns "
-            'in order, as in inputs=["age", "income"], or give a `model` that has a signature.'
+            'in order, as in inputs=["age", "income"], or give a `model` that has a signature.',
+            setting="inputs",
         )
     if len(named := _as_dict(mapped)) < len(mapped):
-        raise ConfigError("inputs lists a column twice. Map two names to it instead.")
+        raise ConfigError(
+            "inputs lists a column twice. Map two names to it instead.", setting="inputs"
+        )
     return match_inputs(list(named), named, frame)
 
 
@@ -114,7 +122,10 @@ def _joins(field: Field, inputs: dict[str, Column], *, is_named: bool) -> bool:
         # Text may be the whole value as JSON, unless the user named it as a member.
         return is_named if is_text(first) else not _fits(first, kind)
     if not (types.is_nested(kind) or kind == ANY) or fixed not in (None, len(inputs)):
-        raise ConfigError(f"inputs lists {len(inputs)} columns, but the model takes {fixed or 1}.")
+        raise ConfigError(
+            f"inputs lists {len(inputs)} columns, but the model takes {fixed or 1}.",
+            setting="inputs",
+        )
     return True
 
 
@@ -134,7 +145,7 @@ def _cast(
     except NeverFitsError:
         why = "which cannot be sent" if kind == ANY else f"but the model takes {kind}"
         raise ConfigError(
-            f"The input {name!r} is {column.type}, {why}. Cast the column first."
+            f"The input {name!r} is {column.type}, {why}. Cast the column first.", setting="inputs"
         ) from None
     return cast_column, _about(name, faults)
 
@@ -152,7 +163,8 @@ def _common_type(columns: dict[str, pa.Array]) -> pa.DataType:
     except pa.ArrowException:
         raise ConfigError(
             f"The model takes one list, but the inputs {', '.join(columns)} differ in type. "
-            "Cast them to one type first."
+            "Cast them to one type first.",
+            setting="inputs",
         ) from None
 
 
