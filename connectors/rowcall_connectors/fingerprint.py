@@ -40,6 +40,16 @@ def of_source(name: str, function: Callable[..., Any]) -> str:
     return blake2b(repr((name, sources, code)).encode(), digest_size=16).hexdigest()
 
 
+def of_value(value: Any) -> str:
+    """For any value, with the code of the user's functions that it holds."""
+    digest = blake2b(digest_size=16)
+    try:
+        _Describer(SimpleNamespace(write=digest.update), protocol=5).dump(value)
+    except Exception:  # noqa: BLE001 - a value that cannot be read matches no stored answer
+        digest.update(secrets.token_bytes())
+    return digest.hexdigest()
+
+
 class LiveFingerprint:
     """For a callable. What others change in its values counts; what its own calls do does not."""
 
@@ -60,12 +70,7 @@ class LiveFingerprint:
                 _left_by_own_calls.popitem(last=False)
 
     def _state(self) -> tuple[int, str]:
-        digest = blake2b(digest_size=16)
-        try:
-            _Describer(SimpleNamespace(write=digest.update), protocol=5).dump(self._function)
-        except Exception:  # noqa: BLE001 - a value that cannot be read matches no stored answer
-            digest.update(secrets.token_bytes())
-        return id(getattr(self._function, "__self__", self._function)), digest.hexdigest()
+        return id(getattr(self._function, "__self__", self._function)), of_value(self._function)
 
 
 class _Describer(pickle.Pickler):

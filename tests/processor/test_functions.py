@@ -108,6 +108,12 @@ def test_a_value_that_python_cannot_hold_or_print_is_only_its_rows_error():
     assert [error and error["kind"] for error in found] == ["rejected", "failed", None]
 
 
+def test_no_listed_column_is_lost_to_a_parameter_of_the_same_name():
+    endpoint = {"kind": "function", "function": lambda b, **rest: b}
+    with pytest.raises(ConfigError, match="two of its columns would be sent as 'b'"):
+        Processor(endpoint=endpoint, inputs=["a", "b"])(pd.DataFrame({"a": ["x"], "b": ["y"]}))
+
+
 def test_open_keywords_take_the_listed_columns_or_else_all():
     processor = calling(lambda **row: ",".join(row))
     assert answers(processor, a=[1], b=[2]) == ["a,b"]

@@ -5,27 +5,37 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-from pydantic import BaseModel, PydanticUserError
+from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from rowcall.returns.numbers import MAX_DECIMAL_DIGITS
 
 _TIMES = ("date", "datetime", "time", "timedelta")
-_BOUNDS = {"ge", "gt", "le", "lt", "now_op"}
+_BOUNDS = ("ge", "gt", "le", "lt", "now_op")
+_CHANGES_TEXT = ("strip_whitespace", "to_lower", "to_upper")
 _EMPTY: dict[Any, Any] = {list: [], set: [], tuple: [], dict: {}}
 
 
-def schema_of_model(model: type[BaseModel]) -> dict[str, Any]:
+def read_class(model: type[BaseModel]) -> tuple[dict[str, Any], tuple[Any, ...], bool]:
+    """Its schema, the rules that the schema leaves out, and whether one precedes its type."""
+    generator = _ColumnSchema()
     try:
-        return model.model_json_schema(by_alias=False, schema_generator=_ColumnSchema)
-    except PydanticUserError as error:
+        model.model_rebuild()
+        schema = generator.generate(model.__pydantic_core_schema__)
+    except (PydanticUserError, PydanticUndefinedAnnotation) as error:
         cause = error.message.splitlines()[0]
         raise ValueError(f"`returns` cannot use the class {model.__name__}: {cause}") from None
+    return schema, tuple(generator.unstated), generator.reads_raw
 
 
 class _ColumnSchema(GenerateJsonSchema):
     """Keeps what pydantic's own schema drops and a column's type needs."""
+
+    def __init__(self) -> None:
+        super().__init__(by_alias=False)
+        self.unstated: list[Any] = []
+        self.reads_raw = False
 
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
         precision = schema.get("max_digits", MAX_DECIMAL_DIGITS)
@@ -62,19 +72,21 @@ class _ColumnSchema(GenerateJsonSchema):
         return super().default_schema(schema if empty is None else {**schema, "default": empty})
 
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
-        if schema["type"].startswith("function-"):
-            _refuse_own_validator(schema["function"]["function"])
-        if schema["type"] in _TIMES and schema.keys() & _BOUNDS:
-            raise ValueError(f"`returns` cannot check a bound on a {schema['type']}. Remove it.")
+        kind = schema["type"]
+        if kind.startswith("function-") and _is_users(function := schema["function"]["function"]):
+            self.unstated.append(getattr(function, "__func__", function))
+            self.reads_raw |= kind != "function-after"
+        if kind in _TIMES:
+            self.unstated += [(name, str(schema[name])) for name in _BOUNDS if name in schema]
+        if kind == "model" and schema.get("post_init"):
+            self.unstated += filter(_is_users, [schema["cls"].model_post_init])
+        config = schema.get("config", {})
+        self.unstated += [
+            name for name in _CHANGES_TEXT if schema.get(name) or config.get(f"str_{name}")
+        ]
         return super().generate_inner(schema)
 
 
-def _refuse_own_validator(function: Any) -> None:
-    """Answers are checked against the schema alone, so a validator would be passed over."""
-    function = getattr(function, "func", function)
-    if not getattr(function, "__module__", "").startswith("pydantic"):
-        raise ValueError(
-            f"`returns` cannot run the validator {getattr(function, '__qualname__', function)}. "
-            "State its rule with Field or Literal, or give the class's model_json_schema() to go "
-            "without it."
-        )
+def _is_users(function: Any) -> bool:
+    module = getattr(getattr(function, "func", function), "__module__", None) or ""
+    return module.partition(".")[0] not in ("pydantic", "pydantic_core")

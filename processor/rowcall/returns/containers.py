@@ -89,7 +89,7 @@ class Map(Shape):
 
     def convert(self, value: Any, source: Source) -> list[list[Any]]:
         pairs: dict[str, list[Any]] = {}
-        for key, item in self._entries(value, source):
+        for key, item in self.entries(value, source):
             try:
                 plain_key = self._key(key, source)
                 # By repr, because a nested key is not hashable and NaN is not equal to itself.
@@ -100,7 +100,7 @@ class Map(Shape):
                 raise fault.inside(shown(key)) from None
         return list(pairs.values())
 
-    def _entries(self, value: Any, source: Source) -> Iterable[Any]:
+    def entries(self, value: Any, source: Source) -> Iterable[Any]:
         if isinstance(value, Mapping):
             return value.items()
         if source != FUNCTION and isinstance(value, list):
@@ -171,7 +171,7 @@ class Struct(Shape):
         if type(value) is not dict and not isinstance(value, Mapping):
             raise expected(self.noun, value)
         if value.keys() != self.names:
-            self._check_keys(value, source)
+            self.check_keys(value, source)
         plain = {}
         try:
             for member in self.members:
@@ -183,7 +183,7 @@ class Struct(Shape):
             raise fault.inside(shown(name)) from None
         return plain
 
-    def _check_keys(self, value: Mapping[Any, Any], source: Source) -> None:
+    def check_keys(self, value: Mapping[Any, Any], source: Source) -> None:
         absent = [member for member in self.members if member.name not in value]
         for member in absent:
             if not member.optional:

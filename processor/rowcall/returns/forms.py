@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyarrow import types
 from pydantic import BaseModel
 
-from rowcall.returns.classes import schema_of_model
+from rowcall.returns.classes import read_class
 from rowcall.returns.containers import Array, Map, Member, Struct
 from rowcall.returns.ddl import shape_of_ddl
 from rowcall.returns.json_schema import choice_of, shape_of_schema
@@ -16,18 +16,30 @@ from rowcall.returns.output import Returns
 from rowcall.returns.scalars import Binary, Boolean, Text
 from rowcall.returns.shape import Shape, check_depth
 from rowcall.returns.times import Date, Timestamp
+from rowcall.returns.validators import Validators
+from rowcall_connectors.errors import ConfigError
 
 
 def parse_returns(value: Any) -> Returns:
     """The type stated by a list of labels, a DDL string, a pydantic class or a JSON schema."""
     if isinstance(value, Returns):
         return value
-    returns = Returns(_shape_of(storable_returns(value)))
+    returns = _of_class(value) if _is_class(value) else Returns(_shape_of(value))
     try:
         returns.instruction().encode()
     except UnicodeEncodeError:
         raise ValueError("`returns` holds half of a Unicode surrogate pair. Remove it.") from None
     return returns
+
+
+def _is_class(value: Any) -> bool:
+    return isinstance(value, type) and issubclass(value, BaseModel)
+
+
+def _of_class(model: type[BaseModel]) -> Returns:
+    schema, unstated, reads_raw = read_class(model)
+    shape = shape_of_schema(schema)
+    return Returns(shape, Validators(model, shape, unstated, reads_raw) if unstated else None)
 
 
 def _shape_of(value: Any) -> Shape:
@@ -46,8 +58,15 @@ def _shape_of(value: Any) -> Shape:
 
 def storable_returns(value: Any) -> Any:
     """A form of the same type that JSON can hold."""
-    is_class = isinstance(value, type) and issubclass(value, BaseModel)
-    return schema_of_model(value) if is_class else value
+    if not _is_class(value):
+        return value
+    schema, unstated, _ = read_class(value)
+    if unstated:
+        raise ConfigError(
+            f"returns: a registry holds no code, so the validators of {value.__name__} would be "
+            "lost. Give the class to the processor, or store its model_json_schema() without them."
+        )
+    return schema
 
 
 def returns_of(arrow_type: pa.DataType) -> Returns:

@@ -12,8 +12,9 @@ from rowcall.returns import prose, replies
 from rowcall.returns.containers import Array, Map, Struct
 from rowcall.returns.faults import Unparsable, expected
 from rowcall.returns.scalars import Binary, Choice, Text, quoted
-from rowcall.returns.shape import FUNCTION, REPLY, SERVER, Shape
+from rowcall.returns.shape import FUNCTION, REPLY, SERVER, Shape, Source
 from rowcall.returns.strict import strict_object, within_strict_limits
+from rowcall.returns.validators import Validators
 
 MAX_REPLY_CHARACTERS = 4_000_000
 _MAX_REMEMBERED = 10_000
@@ -30,6 +31,7 @@ class Returns:
     """An output type. A whole answer may always be null, whatever the type says."""
 
     shape: Shape
+    validators: Validators | None = None
 
     @cached_property
     def arrow_type(self) -> pa.DataType:
@@ -44,7 +46,7 @@ class Returns:
     @cached_property
     def is_text(self) -> bool:
         """Whether any reply is an answer as it stands."""
-        return isinstance(self.shape, Text) and not self.shape.notes()
+        return isinstance(self.shape, Text) and not (self.shape.notes() or self.validators)
 
     def response_schema(self) -> dict[str, Any] | None:
         """The schema for strict structured output; None for text and past strict mode's limits."""
@@ -79,7 +81,7 @@ class Returns:
 
     def check(self, value: Any) -> Any:
         """The plain form of a Python function's result, or Unparsable."""
-        return self._nullable.fit(value, FUNCTION)
+        return self._fit(value, FUNCTION)
 
     def to_arrow(self, values: Sequence[Any]) -> pa.Array:
         """A column of what `read` and `check` returned."""
@@ -87,16 +89,21 @@ class Returns:
 
     def from_json(self, values: Sequence[Any]) -> tuple[pa.Array, dict[int, str]]:
         """A column of a server's predictions, and the fault of each one that became a null."""
-        if (column := self._nullable.bulk(values)) is not None:
+        if not self.validators and (column := self._nullable.bulk(values)) is not None:
             return column, {}
         plain: list[Any] = [None] * len(values)
         faults = {}
         for position, value in enumerate(values):
             try:
-                plain[position] = self._nullable.fit(value, SERVER)
+                plain[position] = self._fit(value, SERVER)
             except Unparsable as fault:
                 faults[position] = str(fault)
         return self.to_arrow(plain), faults
+
+    def _fit(self, value: Any, source: Source) -> Any:
+        if self.validators and value is not None:
+            return self.validators.fit(value, source)
+        return self._nullable.fit(value, source)
 
     @cached_property
     def _nullable(self) -> Shape:
@@ -105,7 +112,7 @@ class Returns:
     @cached_property
     def _remembered(self) -> dict[str, Any]:
         """Values by their reply. A model gives the same few short replies over and over."""
-        return {label: label for label in self.labels or ()}
+        return {} if self.validators else {label: label for label in self.labels or ()}
 
     @cached_property
     def _json_start(self) -> re.Pattern[str] | None:
@@ -135,32 +142,32 @@ class Returns:
     def _from_reply(self, value: Any) -> Any:
         if type(value) is dict and len(value) == 1 and _WRAPPER in value and self._may_be_wrapped:
             try:
-                return self._nullable.fit(value[_WRAPPER], REPLY)
+                return self._fit(value[_WRAPPER], REPLY)
             except Unparsable:
                 # A map may have one entry, named like the wrapper.
                 if not isinstance(self.shape, Map):
                     raise
-        return self._nullable.fit(value, REPLY)
+        return self._fit(value, REPLY)
 
     def _search(self, text: str) -> Any:
         # Before any JSON, because a label may hold brackets or be the word null.
         if isinstance(self.shape, Choice) and (label := self.shape.label_in(text)):
-            return label
+            return self._fit(label, REPLY)
         if self._json_start and (start := self._json_start.search(text)):
             if '"<' in text and _BLANK.search(text):
                 raise Unparsable("the reply repeats the form, with its blanks not filled in")
             return self._from_reply(replies.only_value(text, start))
+        if _WRAPPED.search(text) and (start := replies.OBJECT_START.search(text)):
+            return self._from_reply(replies.only_value(text, start))
         answer = prose.after_lead_in(text)
         fenced = prose.in_fence(answer)
-        if _WRAPPED.search(text):
-            return self._from_reply(replies.decode(fenced or answer))
         if isinstance(self.shape, Text):
             return self._from_reply(_unquoted(fenced or text))
-        return self._from_bare(fenced or answer)
+        return self._from_bare(fenced or prose.in_json_fence(text) or answer)
 
     def _from_bare(self, text: str) -> Any:
         if isinstance(self.shape, Choice) and (label := self.shape.label_in(text)):
-            return label
+            return self._fit(label, REPLY)
         value = replies.bare_value(text)
         if value is not None and self._json_start:
             raise expected(f"{self.shape.noun} in JSON", text)

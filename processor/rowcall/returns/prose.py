@@ -30,8 +30,19 @@ _LEAD_IN = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _FENCE_LANGUAGE = re.compile(r"\A(?:(?i:json)\b|[a-z][\w+#-]*\r?\n(?=.))")
-_AN_EXAMPLE = re.compile(r"example|e\.g\.|for instance|template|hypothetical|^(?:format|schema):")
-_END_OF_LINE = re.compile(r"[ \t\r*`.]*(?:\n|\Z)")
+# Only as the words that introduce the JSON: the text that was read may be about an example too.
+_AN_EXAMPLE = re.compile(
+    r"""(?: \bfor\ (?:example|instance) | \bhypothetical | ^(?:example|template)\b
+          | \ban\ example\b | (?:\bis|'s)\ an?\ (?:\w+\ )?(?:example|template)\b ) [^.!?]{0,200}:$
+      | (?:\b(?:here|this|below)(?:'s|\ is)\ an?\ (?:\w+\ )?(?:example|template)
+          | \bfor\ (?:example|instance) | \be\.g\. ) [.,]?$
+      | \be\.g\.:$ | (?:^|\.\ )(?:format|schema|example):$""",
+    re.VERBOSE,
+)
+_OPENING = re.compile(r"(?:[:\uff1a]| is|=>|->|<answer>)\Z")
+_END_OF_SENTENCE = re.compile(r"""[.!?。।]["'”)]?\Z""")
+_FOOTNOTE = re.compile(r"\[[\d, ]*\]")
+_CLOSING = re.compile(r"[ \t\r*`.]*(?:\n|\Z|</answer>)")
 
 
 def layers(text: str) -> Iterator[str]:
@@ -80,15 +91,24 @@ def in_fence(text: str) -> str | None:
     return None
 
 
+def in_json_fence(text: str) -> str | None:
+    """The content of the one fence in `text`, if that is marked as JSON and ends the text."""
+    match text.split("```", 3):
+        case [before, content, ""] if content.lower().startswith("json"):
+            check_stands_apart(before, content, "")
+            return in_fence(f"```{content}```")
+    return None
+
+
 def check_stands_apart(before: str, json_text: str, after: str) -> None:
     """JSON within a sentence, an example or a thought is not the answer."""
     if _THOUGHT_TAG.search(before) or _THOUGHT_TAG.search(after):
         raise Unparsable("the answer cannot be told from the reasoning")
     words = before.rstrip().removesuffix("```json").removesuffix("```JSON").rstrip(" \t\r\n*`")
-    if _AN_EXAMPLE.search(words.rpartition("\n")[2].lower()):
+    if _AN_EXAMPLE.search(words.rpartition("\n")[2][-1000:].lower()):
         raise Unparsable("the JSON is given as an example")
-    # Square brackets after a full stop are a footnote.
-    openers = (":", "\uff1a", " is", *_FULL_STOPS * json_text.startswith("{"))
-    opens = not words or words.endswith(openers) or "\n" in before[len(words) :]
-    if not (opens and _END_OF_LINE.match(after)):
+    gap, ending = before[len(words) :], words[-10:]
+    after_a_sentence = _END_OF_SENTENCE.search(ending) and not _FOOTNOTE.fullmatch(json_text)
+    opens = not words or "\n" in gap or _OPENING.search(ending) or after_a_sentence
+    if not (opens and _CLOSING.match(after)):
         raise Unparsable("the JSON is in the middle of other text")

@@ -10,9 +10,11 @@ from rowcall.returns.prose import check_stands_apart, undecorated
 
 MAX_REPLY_DEPTH = 100
 
-ARRAY_START = re.compile(r"[\[{]")
+# Words in brackets, such as {name} or [sic], are prose.
+_BRACE = r"\{(?!\w[\w ]*\})"
+ARRAY_START = re.compile(rf"{_BRACE}|\[(?!(?!true|false|null|NaN|Infinity)[^\W\d][\w ]*\])")
 # Passes over the square brackets of prose, such as links and footnotes.
-OBJECT_START = re.compile(r"\{|\[\s*[\[{]")
+OBJECT_START = re.compile(rf"{_BRACE}|\[\s*[\[{{]")
 # The closing quote is optional, so that a cut-off string is passed over once, not once per quote.
 _STRING_OR_BRACKET = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[\[\]{}]', re.DOTALL)
 

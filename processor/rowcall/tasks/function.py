@@ -12,6 +12,7 @@ from rowcall.returns import Returns, parse_returns
 from rowcall.spec import Spec
 from rowcall.tasks.features import match_features, with_nulls_handled, without
 from rowcall_connectors.errors import ConfigError
+from rowcall_connectors.fingerprint import of_value
 from rowcall_connectors.function import FunctionConnector, FunctionTarget, Keywords
 from rowcall_connectors.wire import Connector, Failure
 
@@ -35,7 +36,14 @@ def plan_function(
     optional = set(names) - set(parameters.required)
     if parameters.takes_any and isinstance(spec.inputs, list):
         names = [name for name in names if name not in optional]
-        names += spec.inputs[len(names) :]
+        rest = spec.inputs[len(names) :]
+        if twice := [name for name in rest if name in names]:
+            raise ConfigError(
+                f"inputs is a list, so two of its columns would be sent as {twice[0]!r}. "
+                "List that column in its parameter's place, or make `inputs` a mapping.",
+                setting="inputs",
+            )
+        names += rest
     elif parameters.takes_any:
         names = list(dict.fromkeys([*names, *(spec.inputs or ([] if names else frame.names))]))
     inputs = match_features(names, optional, spec.inputs, frame)
@@ -62,6 +70,8 @@ class FunctionTask:
         # The types, because a date and its text look alike in a key.
         types = [str(column.type).replace("large_", "") for column in inputs.values()]
         self.identity = ["function", settings, types, repr(self._returns.shape)]
+        if validators := self._returns.validators:  # what is stored has been through them
+            self.identity.append(of_value(validators.rules))
 
     def prepare(self, inputs: pa.RecordBatch) -> tuple[list[Keywords], dict[int, Failure]]:
         inputs, skipped = with_nulls_handled(inputs, self._nulls)

@@ -2,12 +2,12 @@ import pickle
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 from uuid import UUID
 
 import pyarrow as pa
 import pytest
-from pydantic import AfterValidator, BaseModel, Field, HttpUrl, NaiveDatetime, create_model
+from pydantic import BaseModel, Field, HttpUrl, NaiveDatetime, create_model
 
 from rowcall.returns import Unparsable, parse_returns, returns_of
 
@@ -146,8 +146,6 @@ def doubling(levels):
         ({"minimum": 5, "anyOf": [{"type": "integer", "minimum": 1}]}, "minimum is given twice"),
         ({"properties": {"a": {"type": "string"}}, "minProperties": 1}, "not supported"),
         ({"type": "object", "required": ["a"], "additionalProperties": {}}, "'a' is required"),
-        (create_model("M", a=(Annotated[int, AfterValidator(abs)], ...)), "validator abs"),
-        (create_model("M", a=(date, Field(ge=date(2024, 1, 1)))), "bound on a date"),
         ("a int comment " + "'\\" * 100_000, "a comment in quotes"),
         (doubling(25), "20,000 parts"),
     ],
