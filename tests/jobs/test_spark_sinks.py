@@ -59,6 +59,14 @@ def test_files_at_a_url_are_read_as_on_this_machine(jobs, kind, options, files):
     assert jobs.column("day", "there.parquet") == ["000", "000", "001"]
 
 
+def test_a_file_at_a_url_that_has_no_header_is_refused(jobs):
+    jobs.put("in/day=1/part.csv", "id,text\n1,a\n")
+    jobs.put("in/day=2/part.csv", "2,b\n3,c\n")
+    with pytest.raises(ConfigError, match=r"day=2/part\.csv: this header lacks the column 'text'"):
+        jobs.run({"path": f"file://{jobs.folder}/in", "format": "csv"})
+    assert jobs.llm.calls == []
+
+
 def test_a_condition_on_folders_spares_the_others(jobs):
     jobs.put("in/day=1/part.csv", "text\na\n")
     jobs.put("in/day=2/part.csv", 'text\n"broken')

@@ -26,6 +26,7 @@ from rowcall import ConfigError
 from rowcall.adapters.spark_types import column
 from rowcall_connectors.endpoints import public_url
 from rowcall_jobs.files.format import DataError
+from rowcall_jobs.files.header import check_same_columns
 from rowcall_jobs.files.source import FileSource, options_fault
 from rowcall_jobs.job import Source
 
@@ -36,6 +37,7 @@ _PIECE = pa.schema(
         "file": pa.string(),
         "number": pa.int64(),
         "columns": pa.binary(),
+        "header": pa.list_(pa.string()),
         "rows": pa.binary(),
         "warnings": pa.list_(pa.string()),
         "fault": pa.string(),
@@ -69,7 +71,7 @@ def read_text(spark: SparkSession, source: Source, wanted: list[str], kept: Exit
     parse = partial(_parse, _for_reader(source), wanted, [each.name for each in folders])
     pieces = in_order.mapInArrow(parse, _for_spark(_PIECE)).persist()
     kept.callback(pieces.unpersist)
-    schema = _schema_of(pieces.where("number = 0").orderBy("file").collect(), source)
+    schema = _schema_of(pieces.where("number = 0").orderBy("file").collect(), source, wanted)
     rows = pieces.where("number > 0").orderBy("file", "number").select("rows")
     return rows.mapInArrow(partial(_unpack, schema), _for_spark(schema))
 
@@ -98,11 +100,13 @@ def _lines(spark: SparkSession, source: Source) -> DataFrame:
     return lines
 
 
-def _schema_of(firsts: list[Any], source: Source) -> pa.Schema:
+def _schema_of(firsts: list[Any], source: Source, wanted: list[str]) -> pa.Schema:
     if not firsts:
         raise DataError(f"{source} is empty.")
     if faults := [each.fault for each in firsts if each.fault]:
         raise DataError(faults[0])
+    if source.kind == "csv":
+        check_same_columns({_shown(each.file): each.header for each in firsts}, wanted)
     for warning in [warning for each in firsts for warning in each.warnings][:_MOST_WARNINGS]:
         _log.warning("%s", warning)
     schemas = [pa.ipc.read_schema(pa.py_buffer(each.columns)) for each in firsts]
@@ -119,8 +123,12 @@ def _parse(
         with tempfile.TemporaryDirectory(prefix="rowcall-") as folder:
             copy = Path(folder, "copy")
             stated = dict(zip(folders, _write(copy, parts), strict=True))
-            for piece in _pieces(source, wanted, copy, public_url(unquote(file)), stated):
+            for piece in _pieces(source, wanted, copy, _shown(file), stated):
                 yield pa.RecordBatch.from_pylist([piece | {"file": file}], _PIECE)
+
+
+def _shown(file: str) -> str:
+    return public_url(unquote(file))
 
 
 def _runs(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -159,7 +167,8 @@ def _pieces(
         yield {"number": 0, "fault": str(error).replace(str(copy), name)}
     else:
         said = [record.getMessage().replace(str(copy), name) for record in records]
-        yield {"number": 0, "columns": schema.serialize().to_pybytes(), "warnings": said}
+        columns = schema.serialize().to_pybytes()
+        yield {"number": 0, "columns": columns, "header": table.schema.names, "warnings": said}
 
 
 @contextmanager

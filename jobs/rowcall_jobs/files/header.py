@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import pyarrow as pa
@@ -63,18 +63,23 @@ def column_names(header: list[str], where: object) -> list[str]:
     return names
 
 
-def check_headers(files: Sequence[Headed], wanted: list[str]) -> None:
+def check_same_columns(headers: Mapping[str, list[str]], wanted: list[str]) -> None:
     """A file with no header, or with other names, would lose its first row and send only nulls."""
     asked = {name.strip().casefold() for name in wanted}
-    needed = {name for file in files for name in file.schema.names if name.casefold() in asked}
-    first = set(files[0].schema.names)
-    for file in files:
-        lacking = needed.difference(file.schema.names)
-        if lacking or first.isdisjoint(file.schema.names):
+    needed = {name for names in headers.values() for name in names if name.casefold() in asked}
+    first = set(next(iter(headers.values())))
+    for where, names in headers.items():
+        lacking = needed.difference(names)
+        if lacking or first.isdisjoint(names):
             raise DataError(
-                f"{file.where}: this header lacks the column {min(lacking or first)!r}, which "
+                f"{where}: this header lacks the column {min(lacking or first)!r}, which "
                 "another file of the source has. Correct it, or leave the file out."
             )
+
+
+def check_headers(files: Sequence[Headed], wanted: list[str]) -> None:
+    """Also warns of the rows that are left out above a header."""
+    check_same_columns({file.where: file.schema.names for file in files}, wanted)
     if titled := [file for file in files if any(map(_filled, file.rows_above))]:
         count = sum(bool(_filled(row)) for row in titled[0].rows_above)
         _log.warning(
