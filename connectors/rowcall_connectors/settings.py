@@ -61,6 +61,21 @@ class Settings(BaseModel):
                 raise PydanticCustomError("unknown_setting", "No such setting. {hint}", context)
         return values
 
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty_groups(cls, values: Any) -> Any:
+        """YAML reads `params:` as null once the lines below it are commented out."""
+        if not isinstance(values, Mapping):
+            return values
+        groups = {
+            name
+            for name, field in cls.model_fields.items()
+            if field.default_factory or isinstance(field.default, dict | list | tuple)
+        }
+        return {
+            name: each for name, each in values.items() if not (each is None and name in groups)
+        }
+
     def given(self) -> dict[str, Any]:
         """The settings that were stated, as opposed to left at their default."""
         return {name: value for name, value in self if name in self.model_fields_set}

@@ -22,7 +22,7 @@ class Template:
     r"""Text in which `{name}` and `{{name}}` stand for a row's values.
 
     Every other brace is text. `\{name}` is the literal `{name}`, and `\\{name}` is one backslash
-    and then the value.
+    and then the value. A near miss, such as `{ name }`, is escaped in the same way.
     """
 
     text: str
@@ -58,7 +58,10 @@ class Template:
     def near_misses(self) -> dict[str, str]:
         """Text such as `{price:.2f}`, by the name that it may have been meant to insert."""
         return {
-            found[1]: found[0] for text in self._literals for found in _NEAR_MISS.finditer(text)
+            found[1]: found[0]
+            for match, name in _placeholders_in(self.text)
+            if name is None and (found := _NEAR_MISS.fullmatch(match[0]))
+            if self.text[match.start() - 1 : match.start()] != "\\"
         }
 
     @property
@@ -109,12 +112,14 @@ def _is_jinja(text: str) -> bool:
     return "{%" in text and "%}" in text
 
 
-def _placeholders_in(text: str) -> Iterator[tuple[re.Match[str], str]]:
-    """Everything that is spelt like a placeholder, escaped or not, with its name."""
+def _placeholders_in(text: str) -> Iterator[tuple[re.Match[str], str | None]]:
+    """Everything that is spelt like a placeholder, escaped or not. A near miss has no name."""
     for match in _BRACED.finditer(text):
         name = match[2] if match[1] is None else match[1].strip()
         if _is_name(name):
             yield match, name
+        elif _NEAR_MISS.fullmatch(match[0]):
+            yield match, None
 
 
 def _escaped(literal: str) -> str:
@@ -143,7 +148,7 @@ def _split(text: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
         kept = before.rstrip("\\")
         backslashes, escaped = divmod(len(before) - len(kept), 2)
         pending += kept, "\\" * backslashes
-        if escaped:
+        if escaped or name is None:
             pending.append(match[0])
         else:
             literals.append("".join(pending))

@@ -44,6 +44,17 @@ def test_paths_start_at_the_file_and_labels_stay_words(write, tmp_path):
     assert job.processors[0].spec.returns == ["yes", "no"]
 
 
+def test_a_group_with_nothing_below_it_is_left_out(write):
+    job = load_job(
+        write(
+            "source:\n  path: in.csv\n  options:\n"
+            "processor:\n  model: m\n  inputs:\n  limits:\n  params:\n    # temperature: 0\n"
+        )
+    )
+    assert job.source.options == {}
+    assert job.processors == [Processor(model="m")]
+
+
 def test_variables_are_filled_in_except_in_prompts(write, monkeypatch):
     monkeypatch.setenv("DAY", "2026-01-31: ${PRICE}")
     monkeypatch.setenv("HEAT", "0.5")

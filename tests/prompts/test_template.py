@@ -36,6 +36,12 @@ def test_other_braces_are_text(text):
     assert Template(text).render({}, 2) == [text, text]
 
 
+def test_an_escaped_near_miss_is_meant_as_text():
+    template = Template(r"const \{ a } = \{{ b }}; \{c:.2f} { d }")
+    assert template.render({}, 1) == ["const { a } = {{ b }}; {c:.2f} { d }"]
+    assert template.near_misses == {"d": "{ d }"}
+
+
 def test_values_are_never_expanded():
     template = pickle.loads(pickle.dumps(Template("{b}{a}{b}")))
     assert template.placeholders == ("b", "a")
