@@ -19,6 +19,8 @@ _EMPTY: dict[Any, Any] = {list: [], set: [], tuple: [], dict: {}}
 
 def read_class(model: type[BaseModel]) -> tuple[dict[str, Any], tuple[Any, ...], bool]:
     """Its schema, the rules that the schema leaves out, and whether one precedes its type."""
+    if model is BaseModel:
+        raise ValueError("`returns` needs a subclass of BaseModel that has fields.")
     generator = _ColumnSchema()
     try:
         model.model_rebuild()

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from contextlib import suppress
 from datetime import date
 from decimal import Decimal
 from enum import Enum
@@ -10,6 +11,8 @@ from uuid import UUID
 
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -64,7 +67,7 @@ SPAN, SHIFTED = {"start": 1, "end": 2}, {"start": 0, "end": 2}
 
 
 @pytest.mark.parametrize(
-    ("model", "given", "value"),
+    ("model", "sent", "value"),
     [
         (field(list[Span]), [SPAN], [SHIFTED]),
         (field(Span, WrapValidator(lambda value, inner: inner(value))), SPAN, SHIFTED),
@@ -83,16 +86,16 @@ SPAN, SHIFTED = {"start": 1, "end": 2}, {"start": 0, "end": 2}
         (Stamped, 1, 2),
     ],
 )
-def test_the_column_holds_what_the_class_makes_of_an_answer(model, given, value):
+def test_the_column_holds_what_the_class_makes_of_an_answer(model, sent, value):
     returns = parse_returns(model)
-    read = returns.read(f"Here:\n```json\n{json.dumps({'a': given})}\n```")
+    read = returns.read(f"Here:\n```json\n{json.dumps({'a': sent})}\n```")
     assert returns.to_arrow([read, returns.read("null")]).to_pylist() == [{"a": value}, None]
-    if isinstance(given, int | float | list):
-        assert returns.from_json([{"a": given}])[0].to_pylist() == [{"a": value}]
+    if isinstance(sent, int | float | list):
+        assert returns.from_json([{"a": sent}])[0].to_pylist() == [{"a": value}]
 
 
 @pytest.mark.parametrize(
-    ("model", "given", "fault"),
+    ("model", "sent", "fault"),
     [
         (field(list[Span]), [{"start": 5, "end": 2}], "in 'a': in item 1: end comes before start"),
         (field(Span), {"start": 0, "end": 2}, "greater than or equal to 1"),
@@ -102,9 +105,9 @@ def test_the_column_holds_what_the_class_makes_of_an_answer(model, given, value)
         (field(date, Field(ge=date(2024, 1, 1))), "2023-01-01", "2024-01-01"),
     ],
 )
-def test_what_the_class_refuses_is_a_fault(model, given, fault):
+def test_what_the_class_refuses_is_a_fault(model, sent, fault):
     with pytest.raises(Unparsable, match=fault):
-        parse_returns(model).read(json.dumps({"a": given}))
+        parse_returns(model).read(json.dumps({"a": sent}))
 
 
 def test_a_bare_answer_is_validated_too():
@@ -135,6 +138,27 @@ def test_a_changed_validator_reuses_no_result():
     first = Processor(endpoint=endpoint, returns=field(int, AfterValidator(lambda a: a + 1)))
     second = first.replace(returns=field(int, AfterValidator(lambda a: a + 2)))
     assert [each(rows).output[0] for each in (first, second)] == [{"a": 2}, {"a": 3}]
+
+
+def test_the_base_class_is_refused():
+    with pytest.raises(ConfigError, match="subclass of BaseModel"):
+        Processor(model="m", returns=BaseModel)
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=3),
+    lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(["key", "value", "1"]), inner),
+    max_leaves=6,
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(JSON)
+@pytest.mark.parametrize("kind", [dict[int, list[date]], list[Decimal], Span | None])
+def test_any_reply_gives_a_value_or_a_fault(kind, anything):
+    returns = parse_returns(field(kind, BeforeValidator(lambda value: value)))
+    with suppress(Unparsable):
+        assert len(returns.to_arrow([returns.read(json.dumps({"a": anything}))])) == 1
 
 
 def test_validators_are_not_lost_on_the_way_to_a_registry():
