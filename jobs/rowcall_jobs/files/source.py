@@ -13,6 +13,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from rowcall import ConfigError
+from rowcall.adapters.condition import Condition
 from rowcall.jobfile import path_from
 from rowcall_connectors.errors import hint
 from rowcall_jobs.files.format import DataError, Format
@@ -101,10 +102,11 @@ class FileSource:
         more = [each for each in self._partitions.schema if unified.get_field_index(each.name) < 0]
         self.schema = pa.schema([*unified, *more])
         self._condition = None
+        self._flags: dict[tuple[int, int, int], pa.Array] = {}
+        """Decided once for each batch, so that with random() or now() every pass still agrees."""
         if where is not None:
-            from rowcall_jobs.files.condition import Condition
-
-            self._condition = Condition(where, self.schema)
+            self._condition = Condition(where, self.schema.names, "source.where")
+            self._condition.flags(pa.RecordBatch.from_pylist([], self.schema))
 
     def batches(self, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
         shown = self.schema.names if columns is None else columns
@@ -117,7 +119,9 @@ class FileSource:
                 arrays = [self._column(batch, field, index) for field in schema]
                 whole = pa.record_batch(arrays, schema=schema)
                 if self._condition is not None:
-                    whole = whole.filter(self._condition.flags(whole, (index, number)))
+                    if (place := (index, number, len(whole))) not in self._flags:
+                        self._flags[place] = self._condition.flags(whole)
+                    whole = whole.filter(self._flags[place])
                 if len(whole):
                     yield whole.select(shown)
 

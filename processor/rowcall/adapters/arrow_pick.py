@@ -1,17 +1,14 @@
 """Picks rows from Arrow batches in one pass, holding only the picked ones."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from rowcall.adapters.local_sql import connect
+from rowcall.adapters.condition import Condition
 from rowcall.preview.selection import Selection
-from rowcall_connectors.errors import ConfigError, hint
 
 Indices = npt.NDArray[np.int64]
 Candidates = Iterable[tuple[pa.RecordBatch, int, Indices]]
@@ -53,61 +50,15 @@ def take_rows(
     return found.positions.tolist(), found.rows
 
 
-def mentioned(names: Sequence[str], condition: str | None) -> list[int]:
-    """The columns that a condition may use. Others may be of types that DuckDB cannot read."""
-    text = (condition or "").casefold().replace('""', '"')
-    return [
-        position
-        for position, name in enumerate(names)
-        if name and re.search(rf"(?<!\w){re.escape(name.casefold())}(?!\w)", text)
-    ]
-
-
 def _candidates(
-    batches: Iterable[pa.RecordBatch], names: Sequence[str], condition: str | None
+    batches: Iterable[pa.RecordBatch], names: Sequence[str], where: str | None
 ) -> Iterator[tuple[pa.RecordBatch, int, Indices]]:
     start = 0
-    with closing(_Condition(condition, names)) as matching:
-        for batch in batches:
-            yield batch, start, matching.rows_of(batch)
-            start += len(batch)
-
-
-class _Condition:
-    """SQL, as on Spark, so that one condition serves both."""
-
-    def __init__(self, text: str | None, names: Sequence[str]) -> None:
-        self._text = text
-        self._names = names
-        self._connection = None if text is None else connect()
-
-    def rows_of(self, batch: pa.RecordBatch) -> Indices:
-        if self._connection is None or self._text is None:
-            return np.arange(len(batch))
-        import duckdb
-
-        used = batch.select(mentioned(batch.schema.names, self._text))
-        # DuckDB takes no table without columns.
-        table = pa.table(used) if used.num_columns else pa.table({"_": pa.nulls(len(batch))})
-        try:
-            condition = duckdb.SQLExpression(self._text).cast("boolean").alias("flag")
-            flags = self._connection.from_arrow(table).select(condition).fetchnumpy()["flag"]
-        except duckdb.Error as error:
-            raise ConfigError(f"where: {self._explained(str(error))}") from None
-        if len(flags) != len(batch):
-            raise ConfigError("where must be true or false for each row, such as id = 4.")
-        return np.flatnonzero(np.ma.filled(flags, False))
-
-    def _explained(self, complaint: str) -> str:
-        reason = complaint.splitlines()[0]
-        if "Referenced column" in reason and '"' in reason:
-            name = reason.split('"')[1]
-            return f"the data has no column {name!r}. {hint(name, self._names)}"
-        return reason
-
-    def close(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
+    condition = None if where is None else Condition(where, names, "where")
+    for batch in batches:
+        matching = np.flatnonzero(condition.flags(batch)) if condition else np.arange(len(batch))
+        yield batch, start, matching
+        start += len(batch)
 
 
 def _at_ranks(candidates: Candidates, selection: Selection) -> list[_Part]:

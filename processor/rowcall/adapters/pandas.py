@@ -8,8 +8,9 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from rowcall.adapters.arrow_pick import mentioned, take_rows
+from rowcall.adapters.arrow_pick import take_rows
 from rowcall.adapters.arrow_scan import scan_batches
+from rowcall.adapters.condition import mentioned
 from rowcall.adapters.convert import cells_of, draws_of, to_series, value_of, with_results
 from rowcall.adapters.scan import Measure, Scan
 from rowcall.columns import Column
