@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from rowcall_jobs.demo.process import HOST, _free_port, process_group
+from rowcall_jobs.demo.process import HOST, free_port, process_group
 from tests.support.spark_servers import (
     SPARK_HOME,
     spark_environment,
@@ -70,7 +70,7 @@ class Cluster:
             "SPARK_LOCAL_DIRS": str(folder / "local"),
             "PYTHONPATH": "",
         }
-        self.url = f"spark://{HOST}:{(port := _free_port())}"
+        self.url = f"spark://{HOST}:{(port := free_port())}"
 
         def start(name, kind, host, *arguments):
             where = ["--host", host, "--webui-port", "0"]

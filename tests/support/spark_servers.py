@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rowcall_jobs.demo.process import (
     HOST,
-    _free_port,
+    free_port,
     local_environment,
     process_group,
 )
@@ -57,7 +57,7 @@ def listens(port):
 
 @contextmanager
 def connect_server(master, settings, folder, env=None):
-    port, log = _free_port(), folder / "connect.log"
+    port, log = free_port(), folder / "connect.log"
     binding = {"spark.connect.grpc.binding.address": HOST, "spark.connect.grpc.binding.port": port}
     server = "--class=org.apache.spark.sql.connect.service.SparkConnectServer"
     command = submit_command(master, settings | binding, server)

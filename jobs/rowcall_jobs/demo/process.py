@@ -75,7 +75,7 @@ def server_process(
 
     Entering does not wait for the server, so that several start side by side.
     """
-    port = _free_port()
+    port = free_port()
     command = [sys.executable, "-m", module, *arguments, "--host", HOST, "--port", str(port)]
     log.parent.mkdir(parents=True, exist_ok=True)
     log.write_bytes(b"")
@@ -124,7 +124,7 @@ def direct_session() -> requests.Session:
     return session
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server((HOST, 0)) as listener:
         return int(listener.getsockname()[1])
 
