@@ -3,6 +3,7 @@
 import datetime as dt
 import gzip
 import json
+import sys
 from decimal import Decimal
 
 import openpyxl
@@ -155,7 +156,8 @@ def test_a_file_that_someone_saves_during_the_run_is_left_alone(local, mode):
 
 @pytest.mark.parametrize("kind", ["csv", "xlsx"])
 def test_nothing_that_a_model_wrote_is_a_formula_and_the_sources_cells_are_unchanged(local, kind):
-    attacks = ["=1+1", "\t@SUM(1)", "\uff1d1+1", "a;=1+1", "-2+3\0"]
+    nul = "\0" * (sys.version_info >= (3, 11))  # an older csv module cannot read it back
+    attacks = ["=1+1", "\t@SUM(1)", "\uff1d1+1", "a;=1+1", f"-2+3{nul}"]
     local.put("in.csv", "text\n" + "".join(f"={n}\n" for n in range(6)))
     answers = {
         f"={n}": json.dumps({"top": each, "inner": {"deep": each}, "many": [each]})
