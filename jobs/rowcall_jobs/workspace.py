@@ -12,7 +12,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from rowcall import ConfigError, Processor, RowcallError
-from rowcall.run import release_claims, with_default_store
+from rowcall.store.location import Location, PrivateStore
+from rowcall.store.upkeep import release_claims
 from rowcall_jobs.job import Job
 
 RECEIPT = "receipt.json"
@@ -58,7 +59,7 @@ class Workspace:
 
     def processors(self) -> list[Processor]:
         """The job's processors, keeping their answers here unless they name a store."""
-        return [with_default_store(each, self.store) for each in self._job.processors]
+        return [each.with_private_store(PrivateStore(self.store)) for each in self._job.processors]
 
     @cached_property
     def scratch(self) -> Path:
@@ -85,7 +86,7 @@ class Workspace:
                 put_back(self._sink)  # before the source is opened, since it may be the sink
             remove(self.folder / "scratch")
             if self.store.exists():
-                release_claims(self.store)
+                release_claims(Location(str(self.store)))
             yield
         finally:
             shutil.rmtree(self.folder / "scratch", ignore_errors=True)

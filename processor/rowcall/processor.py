@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 from os import PathLike
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import cloudpickle
 
@@ -35,13 +35,14 @@ class Processor:
     """
 
     spec: Spec
-    _private: PrivateStore
+    private_store: PrivateStore
+    """Where its answers are when no `store` is named."""
 
     def __init__(self, /, **settings: Any) -> None:
         spec = Spec(**settings)
         if spec.model is None and spec.endpoint is None:
             raise ConfigError("A processor needs a registered `model`, an `endpoint`, or both.")
-        self.__dict__.update(spec=spec, _private=PrivateStore())
+        self.__dict__.update(spec=spec, private_store=PrivateStore())
 
     @classmethod
     def from_file(cls, job: str | PathLike[str]) -> "Processor":
@@ -56,9 +57,12 @@ class Processor:
 
     def replace(self, /, **changes: Any) -> "Processor":
         """A changed copy. It shares this one's answers, so unchanged requests stay paid for."""
-        changed = Processor(**self.spec.given() | changes)
-        changed.__dict__["_private"] = self._private
-        return changed
+        return Processor(**self.spec.given() | changes).with_private_store(self.private_store)
+
+    def with_private_store(self, private_store: PrivateStore) -> "Processor":
+        copy = object.__new__(Processor)
+        copy.__dict__.update(spec=self.spec, private_store=private_store)
+        return copy
 
     def __call__(self, data: FrameT) -> FrameT:
         """The same kind of frame, with the output column and its errors. Lazy for Spark."""
@@ -69,8 +73,8 @@ class Processor:
         """Pins the version and checks the settings, the columns and the endpoint, for free."""
         frame = adapt(data)
         if frame.is_lazy:
-            _stores_of_lazy_results.add(self._private)
-        return Run(make_plan(resolve(self.spec), frame, self._private), frame)
+            _stores_of_lazy_results.add(self.private_store)
+        return Run(make_plan(resolve(self.spec), frame, self.private_store), frame)
 
     def preview(
         self,
@@ -100,8 +104,8 @@ class Processor:
         """
         from rowcall.adapters.spark_sql import register
 
-        _stores_of_lazy_results.add(self._private)
-        register(resolve(self.spec), self._private, spark, name, arguments)
+        _stores_of_lazy_results.add(self.private_store)
+        register(resolve(self.spec), self.private_store, spark, name, arguments)
 
     def predict(self, /, **inputs: Any) -> Any:
         """The answer for one row, given by input names. Raises `RowError` if there is none."""
@@ -109,7 +113,9 @@ class Processor:
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return Predictor(self.spec, self._private)
+        # Threads may get here together, and must all use the version that one of them pinned.
+        made = Predictor(self.spec, self.private_store)
+        return cast(Predictor, self.__dict__.setdefault("_predictor", made))
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("A processor is immutable. Use replace() for a changed copy.")
@@ -125,7 +131,7 @@ class Processor:
         return bytes(cloudpickle.dumps(self.spec))
 
     def __setstate__(self, state: bytes) -> None:
-        self.__dict__.update(spec=cloudpickle.loads(state), _private=PrivateStore())
+        self.__dict__.update(spec=cloudpickle.loads(state), private_store=PrivateStore())
 
     def __repr__(self) -> str:
         shown = [name for name in self.spec.given() if Spec.model_fields[name].repr]

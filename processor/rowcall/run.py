@@ -2,21 +2,15 @@
 
 from contextlib import closing
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rowcall.adapters import adapt
 from rowcall.adapters.frame import Frame
 from rowcall.plan import Plan
 from rowcall.store.database import Database
-from rowcall.store.location import Location, PrivateStore
 from rowcall.store.runs import RunRecord, read_run
-from rowcall.store.tables import holders
 from rowcall.summary import RunSummary, summarise
 from rowcall_connectors.errors import ConfigError
-
-if TYPE_CHECKING:
-    from rowcall.processor import Processor
 
 
 class Run:
@@ -54,20 +48,3 @@ class Run:
         """The totals so far, from any thread, and why the run stopped if it did."""
         with closing(Database(self.plan.store)) as database, database.transaction() as connection:
             return read_run(connection, self.plan.run)
-
-
-def release_claims(store: Path) -> None:
-    """For a store that no other run is using: a killed run's rows need not wait to be claimed."""
-    with closing(Database(Location(str(store)))) as database, database.transaction() as connection:
-        connection.execute(holders.delete())
-
-
-def with_default_store(processor: "Processor", store: Path) -> "Processor":
-    """A copy whose own store is this lasting file.
-
-    Unlike `store=`, it changes nothing else: a cluster and ML scoring still do without one.
-    """
-    copy, private = processor.replace(), PrivateStore()
-    private.on_this_machine, private.of_job = Location(str(store)), True
-    copy.__dict__["_private"] = private
-    return copy

@@ -1,6 +1,9 @@
+import gc
+import os
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
@@ -40,6 +43,27 @@ def test_it_is_built_without_io_and_is_a_value():
 def test_wrong_settings_are_named(settings, message):
     with pytest.raises(ConfigError, match=message):
         Processor(**settings)
+
+
+def test_threads_that_share_a_processor_pay_once(llm):
+    processor = Processor(endpoint=llm.endpoint, prompt="{n}")
+    with ThreadPoolExecutor(4) as threads:
+        frames = list(threads.map(processor, [pd.DataFrame({"n": range(50)})] * 4))
+    assert all(list(frame.output) == [f"re: {n}" for n in range(50)] for frame in frames)
+    assert len(llm.calls) == 50
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_that_drops_a_processor_leaves_the_parents_answers(llm):
+    processor = Processor(endpoint=llm.endpoint, prompt="{n}")
+    processor.predict(n=1)
+    if not (child := os.fork()):
+        del processor
+        gc.collect()
+        os._exit(0)
+    os.waitpid(child, 0)
+    assert processor.predict(n=1) == "re: 1"
+    assert len(llm.calls) == 1
 
 
 def test_what_executors_import_is_light():

@@ -57,7 +57,7 @@ def run_previews(
         for place, each in enumerate(processors):
             earlier = stages if chained else []
             with blaming(place):
-                stages.append(plan_stage(each.spec, each._private, frame, earlier))
+                stages.append(plan_stage(each.spec, each.private_store, frame, earlier))
         readers = stages[:1] if chained else stages
         return stages, truth, frame.pick(selection, [stage.plan for stage in readers])
 

@@ -5,8 +5,8 @@ import shutil
 import tempfile
 import uuid
 import weakref
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from rowcall_connectors.endpoints import public_url
@@ -38,20 +38,34 @@ class Location:
 class PrivateStore:
     """A processor's own store: a temporary file, made when first needed and removed with it."""
 
-    of_job = False
-    """Whether a job uses it, which evaluates each row once and can keep max_cost by itself."""
-    warned = False
-    """Whether the user has heard that executors do not share it."""
+    def __init__(self, file_of_job: Path | None = None) -> None:
+        """A job's file lasts. Unlike `store=`, a cluster and ML scoring still do without it."""
+        self.of_job = file_of_job is not None
+        """A job evaluates each row once, and can keep max_cost by itself."""
+        self.warned = False
+        """Whether the user has heard that executors do not share it."""
+        self._name = f"rowcall-{uuid.uuid4().hex}"
+        self._location = None if file_of_job is None else Location(str(file_of_job))
 
-    @cached_property
+    @property
     def on_this_machine(self) -> Location:
-        folder = tempfile.mkdtemp(prefix="rowcall-")
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        return Location(str(Path(folder, "answers.db")), temporary=True)
+        if self._location is None:
+            # Threads that get here together all make the same folder.
+            folder = Path(tempfile.gettempdir(), self._name)
+            with suppress(FileExistsError):
+                folder.mkdir(mode=0o700)
+                weakref.finalize(self, _remove, folder, os.getpid())
+            self._location = Location(str(folder / "answers.db"), temporary=True)
+        return self._location
 
-    @cached_property
+    @property
     def on_each_executor(self) -> Location:
-        return Location(f"rowcall-{uuid.uuid4().hex}.db", per_executor=True, temporary=True)
+        return Location(f"{self._name}.db", per_executor=True, temporary=True)
+
+
+def _remove(folder: Path, made_by: int) -> None:
+    if os.getpid() == made_by:  # a forked child leaves its parent's answers alone
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def named_store(store: str) -> Location:

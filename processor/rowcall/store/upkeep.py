@@ -58,6 +58,12 @@ def clear(location: Location) -> None:
         database.empty([answers, holders, runs, books])
 
 
+def release_claims(location: Location) -> None:
+    """For a store that no other run is using: a killed run's rows need not wait to be claimed."""
+    with closing(Database(location)) as database, database.transaction() as connection:
+        connection.execute(holders.delete())
+
+
 def _tasks_running(database: Database, connection: sa.Connection) -> int:
     alive = holders.c.alive_until > sa.literal_column(database.now, sa.Double)
     return connection.execute(sa.select(sa.func.count()).where(alive)).scalar_one()
