@@ -106,6 +106,11 @@ def test_slow_answers_without_a_queue_still_go_in_parallel():
     assert simulate(Endpoint(3, sigma=0, slots=100), 10_000, timeout_s=10).share >= 0.8
 
 
+@pytest.mark.parametrize(("median_s", "sigma", "tasks"), [(60, 0.3, 4), (90, 0.7, 1)])
+def test_a_slow_models_own_spread_is_not_taken_for_a_queue(median_s, sigma, tasks):
+    assert simulate(Endpoint(median_s, sigma, slots=100), 8000, tasks=tasks).share >= 0.8
+
+
 def test_it_settles_when_the_client_itself_is_the_limit():
     client = Endpoint(1e-4, sigma=0.3, slots=1, jitter_s=0.02)
     limits = limits_between(simulate(client, 30_000, tasks=1), 0.5, math.inf)

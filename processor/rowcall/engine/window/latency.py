@@ -80,7 +80,9 @@ class LatencyGauge:
         # The first few answers may have been lucky.
         confidence = self.samples / (self.samples + 3)
         queue_s = self._timeout_s * QUEUE_SHARE * confidence
-        return min(self._quickest_s + queue_s, self._timeout_s / 2)
+        # Beside the quickest answer, the ordinary ones of a slow model would look like a queue.
+        unqueued_s = self._quickest_s if self.samples < FEWEST_SAMPLES else self._best_s
+        return min(unqueued_s + queue_s, self._timeout_s / 2)
 
     def _tolerated_s(self) -> float:
         longer_answers = max(1.0, self._length / self._length_at_best)
