@@ -27,6 +27,9 @@ class Call(msgspec.Struct, gc=False):
     limited_attempts: int = 0
     """Those that may have been billed, or that were sent again after a correction."""
     is_half: bool = False
+    refused_whole: "Call | None" = None
+    """The refused batch that this is a half of."""
+    halves_answered: int = 0
     hold: Hold | None = None
     """Its part of the stated limits, while it is in flight."""
 

@@ -19,6 +19,8 @@ _USUAL_CALLS = 12
 _CALLS_WHILE_GROWING = 3
 _MOST_GROWTH = 32
 _CEILING_RECOVERY = 1.02
+# The round trips for which a learnt limit is kept before more is tried. It doubles each time.
+_FIRST_REST = 8
 
 
 class BatchSize:
@@ -28,6 +30,9 @@ class BatchSize:
         self._timeout_s = timeout_s
         self._cautious = cautious
         self._ceiling = float(max_rows)
+        self._most_answered = 0
+        self._resting = 0.0
+        self._next_rest = _FIRST_REST
         self._rows_in_max_bytes = max_rows
         self._recent: deque[tuple[int, float]] = deque()
         """The rows of each recent answer, and the time since the one before it, less idle time."""
@@ -59,7 +64,11 @@ class BatchSize:
         # Answers can come in a burst, but never faster than the call itself took.
         rate = sum(sizes) / max(sum(gaps), now - started, 1e-6)
         share = rate * min(target_s, self._timeout_s / 4)
-        self._ceiling = min(self._max_rows, self._ceiling * _CEILING_RECOVERY + 1)
+        self._most_answered = max(self._most_answered, rows)
+        if self._resting > 0:
+            self._resting -= 1 / calls
+        else:
+            self._ceiling = min(self._max_rows, self._ceiling * _CEILING_RECOVERY + 1)
         largest = min(self._ceiling, self._rows_in_max_bytes)
         fitting = share / min(window, _USUAL_CALLS)
         self.rows = max(1, round(min(fitting, _MOST_GROWTH * max(sizes), self._ceiling)))
@@ -69,3 +78,12 @@ class BatchSize:
     def too_large(self, rows: int) -> None:
         self._ceiling = min(self._ceiling, rows / 2)
         self.rows = max(1, min(self.rows, rows // 2))
+
+    def answered_only_in_halves(self, rows: int) -> None:
+        """So it was refused for its size, and not for one of its rows."""
+        if self._most_answered >= rows:  # the limit is not on their number
+            self.too_large(rows)
+        elif self._most_answered < self._ceiling:
+            self._ceiling = self._most_answered
+            self.rows = min(self.rows, self._most_answered)
+            self._resting, self._next_rest = self._next_rest, 2 * self._next_rest

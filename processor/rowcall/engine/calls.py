@@ -53,6 +53,8 @@ class Calls:
         self._unsent = Backlog(connector.max_bytes)
         self._halves: list[Call] = []
         self._again: deque[Call] = deque()
+        self._timed_out: deque[tuple[float, Call]] = deque()
+        """And when. Each may only have been queueing, so it waits for a later call's answer."""
         self._wake: asyncio.TimerHandle | None = None
         self.paused = False
         """While it is set no call starts, and those in flight still finish."""
@@ -70,21 +72,21 @@ class Calls:
 
     def demand(self) -> tuple[int, int]:
         """About how many calls are waiting, and how many more the window would let go."""
-        waiting = len(self._again) + len(self._halves) - (-self._unsent.rows // self._size.rows)
+        waiting = sum(map(len, (self._again, self._halves, self._timed_out)))
+        waiting += math.ceil(self._unsent.rows / self._size.rows)
         return waiting, self._window.limit - self._window.in_flight
 
     def send_what_may_go(self) -> None:
-        while (self._again or self._halves or self._unsent.rows) and not self.paused:
+        while (
+            self._unsent.rows or self._halves or self._again or self._timed_out
+        ) and not self.paused:
             if self._window.in_flight >= self._size.most_calls:
                 return
             now = monotonic()
-            wait_s = self._window.wait_s(now)
-            if not wait_s and not self._again:
-                wait_s = self.health.new_call_wait_s(now)
-            if wait_s:
-                self._wake_in(wait_s)
+            call = self._window.wait_s(now) or self._next_call(now)
+            if not isinstance(call, Call):
+                self._wake_in(call)
                 return
-            call = self._next_call()
             if self._purse is not None:
                 charge = self._charges.of_rows(call.rows)
                 if not self._fits_limits(call, charge):
@@ -113,8 +115,18 @@ class Calls:
             return True
         return False
 
-    def _next_call(self) -> Call:
-        if self._again:
+    def _has_new(self) -> bool:
+        return bool(self._unsent.rows or self._halves)
+
+    def _next_call(self, now: float) -> Call | float:
+        """Or else the seconds to wait for one."""
+        if not (self._unsent.rows or self._halves):
+            return self._again.popleft() if self._again else self._timed_out.popleft()[1]
+        if self.health.is_down:
+            # New rows go first, or a run of bad ones would be taken for an outage.
+            if wait_s := self.health.new_call_wait_s(now):
+                return self._again.popleft() if self._again else wait_s
+        elif self._again:
             return self._again.popleft()
         if self._halves:
             return self._halves.pop()
@@ -161,6 +173,12 @@ class Calls:
         self.health.served(call.started)
         if batched:
             self._size.answered(rows, call.started, now, self._window.limit)
+            if (whole := call.refused_whole) is not None:
+                whole.halves_answered += 1
+                if whole.halves_answered == 2:
+                    self._size.answered_only_in_halves(len(whole.tags))
+        while self._timed_out and self._timed_out[0][0] <= call.started:
+            self._again.append(self._timed_out.popleft()[1])
         tally = self.tally
         tally.calls += 1
         tally.input_tokens += reply.input_tokens or 0
@@ -176,9 +194,12 @@ class Calls:
         policy = POLICIES[failure.kind]
         if policy.action == "throttle":
             self.tally.throttled += 1
-            self._window.refused(ticket, now, self._bounded(failure.retry_after_s))
+            self._window.refused(ticket, now, wait_s := self._bounded(failure.retry_after_s))
             self.health.refused(now)
-            self._again.appendleft(call)
+            if wait_s and self._window.holds_back_call(wait_s):
+                self._loop.call_later(wait_s, self._send_again, call)
+            else:
+                self._again.appendleft(call)
         elif policy.action == "retry":
             self._window.failed(ticket, now, timed_out=failure.kind == "timeout")
             self._retry(call, failure, policy, now)
@@ -207,22 +228,26 @@ class Calls:
         rows = len(call.tags)
         if call.record is None:
             self.health.rows_failing += rows
-        record = call.record = self.health.failed(call.record, now)
+        if timed_out := failure.kind == "timeout":
+            self._size.too_large(rows)
+            record = call.record = self.health.timed_out(call.record, call.started, now)
+        else:
+            record = call.record = self.health.failed(call.record, now)
         failures = record.witnessed + record.unwitnessed
         call.limited_attempts += policy.billed
-        if failure.kind == "timeout":
-            self._size.too_large(rows)
         if rows > 1 and policy.halves:
             exhausted = call.is_half or policy.billed or failures > 1
         elif policy.billed:
             exhausted = call.limited_attempts >= policy.attempts
         else:
-            more_to_send = bool(self._unsent.rows or self._halves)
-            exhausted = self.health.blames_row(record, policy, now, more_to_send=more_to_send)
+            exhausted = self.health.blames_row(record, policy, now, more_to_send=self._has_new())
         if exhausted:
             self._give_up(call, failure, policy)
             return
         self.tally.retries += 1
+        if timed_out:
+            self._timed_out.append((now, call))
+            return
         # Calls fail at the same moment; a random wait keeps them from returning together.
         backoff_s = min(_LONGEST_BACKOFF_S, _FIRST_BACKOFF_S * 2 ** min(failures - 1, 10))
         wait_s = (self._bounded(failure.retry_after_s) or 0) + random.uniform(0, backoff_s)
@@ -234,22 +259,23 @@ class Calls:
 
     def _give_up(self, call: Call, failure: Failure, policy: Policy) -> None:
         if len(call.tags) > 1 and policy.halves:
-            self._halve(call, suspect=True)
+            self._halve(call, suspect=True, refused=failure.kind == "rejected")
         else:
             self._finish(call, Failure(policy.row_kind, failure.message))
 
-    def _halve(self, call: Call, *, suspect: bool) -> None:
+    def _halve(self, call: Call, *, suspect: bool, refused: bool = False) -> None:
         rows = len(call.tags)
         if call.record is not None:
             self.health.rows_failing -= rows
         # Depth first, so that the earliest rows are settled first.
         for half in (call.part(rows // 2, rows), call.part(0, rows // 2)):
             half.attempts, half.is_half = call.attempts, suspect
+            half.refused_whole = call if refused else None
             self._halves.append(half)
 
     def _finish(self, call: Call, outcome: Reply | Failure) -> None:
         if call.record is not None:
-            self.health.rows_failing -= len(call.tags)
+            self.health.finished(call.record, len(call.tags), more_to_send=self._has_new())
         call.outcome = outcome
         self._finished(call)
 

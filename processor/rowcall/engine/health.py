@@ -37,6 +37,10 @@ class Health:
         self.rows_seen = 0
         self.rows_failing = 0
 
+    @property
+    def is_down(self) -> bool:
+        return self._failures_in_a_row >= _FAILURES_IN_A_ROW_WHEN_DOWN
+
     def served(self, started: float) -> None:
         if started > self._served_call_started:
             self._served_call_started = started
@@ -59,6 +63,18 @@ class Health:
             return Record(now, record.witnessed + 1, 0)
         return Record(record.since, record.witnessed, record.unwitnessed + 1)
 
+    def timed_out(self, record: Record | None, started: float, now: float) -> Record:
+        """A call that a later one overtook was not in a queue, and is no sign of an outage."""
+        if self._served_call_started >= started or (record and record.witnessed):
+            return Record(now, 1 + (record.witnessed if record else 0), 0)
+        return self.failed(record, now)
+
+    def finished(self, record: Record, rows: int, *, more_to_send: bool) -> None:
+        """Rows that had failed are done with. A task's last few are no sign of an outage."""
+        self.rows_failing -= rows
+        if not more_to_send and (record.witnessed or self.rows_failing < _FEW_ROWS):
+            self._failing_since = math.inf
+
     def is_out(self, now: float) -> bool:
         return now - self._failing_since > self._outage_s
 
@@ -79,8 +95,6 @@ class Health:
 
     def new_call_wait_s(self, now: float) -> float:
         """While everything fails, new rows go out one at a time, as witnesses."""
-        if self._failures_in_a_row < _FAILURES_IN_A_ROW_WHEN_DOWN:
-            return 0.0
         if now < self._next_new_call:
             return self._next_new_call - now
         self._next_new_call = now + _NEW_CALL_EVERY_S_WHEN_DOWN

@@ -20,6 +20,8 @@ LONGEST_PAUSE_S = 2.0
 CLOSED_S = 2.5
 # After this long without a call, nothing that was learnt is trusted.
 STALE_S = 15.0
+# So many refusals are taken at their word even if their Retry-After is 1.
+FIRST_REFUSALS = 8
 # A failure adds 1 to the strain and a call takes off a third, so random failures do not add up.
 TOLERATED_FAILURES = 1 / 3
 SHEDDING_STRAIN = 8
@@ -42,6 +44,7 @@ class Window:
         self._ceiling = ceiling
         self._random = random.Random(seed)
         self._next_start = self._active_at = -math.inf
+        self._refusals = 0
         self._forget()
 
     def _forget(self) -> None:
@@ -111,6 +114,7 @@ class Window:
 
     def refused(self, ticket: Ticket, now: float, retry_after_s: float | None) -> None:
         self.released(ticket, now)
+        self._refusals += 1
         excused = self._has_answer and self._noise.excuses(ticket.level)
         if self._pacer:
             self._pacer.refused(excused=excused)
@@ -124,6 +128,10 @@ class Window:
         self._pause(now)
         if retry_after_s and self._heeds(retry_after_s, now):
             self._next_start = max(self._next_start, now + retry_after_s)
+
+    def holds_back_call(self, retry_after_s: float) -> bool:
+        """Whether a refused call waits as it was asked to, while the others go on."""
+        return retry_after_s != 1 or self._refusals <= FIRST_REFUSALS
 
     def failed(self, ticket: Ticket, now: float, *, timed_out: bool = False) -> None:
         self.released(ticket, now)

@@ -1,0 +1,81 @@
+"""The engine's real calls against a scripted endpoint, in simulated time."""
+
+import asyncio
+import heapq
+import random
+import selectors
+from collections import Counter
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from rowcall import Limits
+from rowcall.engine.calls import Calls
+from rowcall.engine.window import Window
+from rowcall_connectors.wire import Failure, Reply
+
+
+class _Clock(selectors.SelectSelector):
+    now = 0.0
+
+    def select(self, timeout=None):
+        assert timeout is not None, "Rows are unfinished, and nothing is going to happen."
+        self.now += timeout + 1e-7
+        return []
+
+
+class Queue:
+    """Serves in order of arrival, and goes on with calls that were given up."""
+
+    def __init__(self, slots, seconds_at):
+        self._free_at, self._seconds_at = [0.0] * slots, seconds_at
+
+    def __call__(self, rows, now):
+        begins = max(now, heapq.heappop(self._free_at))
+        heapq.heappush(self._free_at, ends := begins + self._seconds_at(begins))
+        return ends - now, None
+
+
+def run_calls(endpoint, rows, *, max_rows=1, **limits):
+    """`endpoint(rows, now)` gives the seconds that a call takes, and its Failure or None."""
+    limits, clock = Limits(**limits), _Clock()
+    loop = asyncio.SelectorEventLoop(clock)
+    loop.time = lambda: clock.now
+    seen = SimpleNamespace(failed={}, stopped=None, sent=[], left=rows)
+
+    def send(rows, done):
+        seen.sent.append((clock.now, rows))
+        seconds, failure = endpoint(rows, clock.now)
+        if seconds > limits.timeout_s:
+            seconds, failure = limits.timeout_s, Failure("timeout", "")
+        loop.call_later(seconds, done, failure or Reply(rows))
+
+    def finished(call):
+        if isinstance(call.outcome, Failure):
+            seen.failed |= dict.fromkeys(call.tags, call.outcome.kind)
+        seen.left -= len(call.tags)
+        if not seen.left:
+            loop.stop()
+
+    def stop(error):
+        seen.stopped = error
+        loop.stop()
+
+    def start():
+        connector = SimpleNamespace(
+            max_rows=max_rows, max_bytes=2**30, encode=list, decode=lambda reply, _: reply
+        )
+        task = SimpleNamespace(connector=connector)
+        plan = SimpleNamespace(task=task, limits=limits, charges=None, patience_s=limits.timeout_s)
+        window = Window(timeout_s=limits.timeout_s, ceiling=4096)
+        calls = Calls(SimpleNamespace(send=send), window, plan, None, finished, stop)
+        calls.health.rows_seen = rows
+        calls.submit(list(range(rows)), list(range(rows)), 1)
+
+    loop.set_exception_handler(lambda _, context: stop(context["exception"]))
+    loop.call_soon(start)
+    with patch.multiple("rowcall.engine.calls", monotonic=loop.time, random=random.Random(0)):
+        loop.run_forever()
+    loop.close()
+    seen.seconds = clock.now
+    seen.attempts = Counter(row for _, rows in seen.sent for row in rows)
+    return seen
