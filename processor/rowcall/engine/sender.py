@@ -42,8 +42,8 @@ class Sender:
             lambda _, context: stop(context.get("exception") or RuntimeError(context["message"]))
         )
         self._thread = threading.Thread(target=self._run, name="rowcall-calls", daemon=True)
-        self._thread.start()
         try:
+            self._thread.start()
             self.calls: Calls = self._wait_for(self._open(finished, stop))
         except BaseException:
             self._end_loop()
@@ -97,4 +97,5 @@ class Sender:
 
     def _end_loop(self) -> None:
         self.soon(self._loop.stop)
-        self._thread.join()
+        if self._thread.is_alive():
+            self._thread.join()

@@ -8,7 +8,7 @@ than the calls in flight and one commit.
 
 import queue
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from rowcall.engine.sender import Sender
@@ -31,14 +31,14 @@ class Session:
         self._rows_waiting = _ROWS_WAITING
         self._writer = writer = Writer(plan, stage, self._committed.put)
         self.answers, self.rows, self.stop = writer.answers, writer.rows, writer.stop
-        try:
+        with ExitStack() as unless_started:
+            unless_started.callback(writer.close)
             writer.report_in()
             self._raise_if_stopped()
             self._sender = Sender(plan, writer.purse, writer.finished, writer.stop)
-        except BaseException:
-            writer.close()
-            raise
-        writer.start(self._sender)
+            unless_started.callback(self._sender.close, 0)
+            writer.start(self._sender)
+            unless_started.pop_all()
 
     @property
     def wants_rows(self) -> bool:

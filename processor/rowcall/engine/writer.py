@@ -84,7 +84,7 @@ class Writer:
     def close(self) -> None:
         self._closing.set()
         self._wake.set()
-        if self._sender is not None:
+        if self._thread.is_alive():
             self._thread.join()
         self._database.close()
 

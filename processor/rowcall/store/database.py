@@ -1,6 +1,7 @@
 """Opens the store's database. All that differs between SQLite and PostgreSQL is here."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -20,8 +21,9 @@ T = TypeVar("T")
 _BUSY_TIMEOUT_S = 60
 _SILENT_IN_TRANSACTION_S = 10
 _RECONNECT_EVERY_S = 0.5
-# A task's threads take turns on one connection, so that a database carries many tasks.
-_ONE_CONNECTION = {"pool_size": 1, "max_overflow": 0, "pool_timeout": None, "hide_parameters": True}
+# A task's threads take turns on one connection, so that a database carries many tasks. They do so
+# by a lock: Ctrl-C can keep a connection from going back to a pool, which then waits for ever.
+_ONE_CONNECTION = {"poolclass": sa.StaticPool, "hide_parameters": True}
 # Without these, a server that vanishes leaves its clients waiting for many minutes.
 _POSTGRES_DEFAULTS = {
     "application_name": "rowcall",
@@ -54,6 +56,7 @@ class Database:
         self._on_trouble = on_trouble
         self._is_postgres = location.is_postgres
         self._gave_up = False
+        self._turn = threading.Lock()
         self._create = create
         self.shown = public_url(location.address) if self._is_postgres else str(location.path())
         if not (create or self._is_postgres or location.path().is_file()):
@@ -77,11 +80,11 @@ class Database:
             yield connection
 
     def patiently(self, work: Callable[[sa.Connection], T]) -> T:
-        """Does `work` in a transaction, again and again while the server is away."""
+        """Does `work` in a transaction, and again while the server is away. Thread-safe."""
         deadline = time.monotonic() + self._patience_s
         while True:
             try:
-                with self.transaction() as connection:
+                with self._turn, self.transaction() as connection:
                     return work(connection)
             except _UnreachableError as error:
                 if self._gave_up or time.monotonic() >= deadline:

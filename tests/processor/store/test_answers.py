@@ -6,6 +6,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from threading import Thread
 
 import pandas as pd
 import pytest
@@ -121,3 +122,13 @@ def test_a_file_that_is_no_store_is_left_alone(llm, tmp_path):
     with pytest.raises(StoreError, match=r"reviews\.csv.*not a database"):
         processor(llm, path)(FRAME)
     assert path.read_text() == "review\ngood\n" * 50
+
+
+def test_a_transaction_that_ctrl_c_left_open_blocks_no_later_one(database):
+    left_open = database.transaction()
+    left_open.__enter__()
+    later = Thread(target=Answers(database, 1).claim, args=([b"key"],), daemon=True)
+    later.start()
+    later.join(10)
+    assert not later.is_alive()
+    assert Answers(database, 1).claim([b"other"]) == {}
