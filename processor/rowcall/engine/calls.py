@@ -72,7 +72,7 @@ class Calls:
 
     def demand(self) -> tuple[int, int]:
         """About how many calls are waiting, and how many more the window would let go."""
-        waiting = sum(map(len, (self._again, self._halves, self._timed_out)))
+        waiting = len(self._again) + len(self._halves) + len(self._timed_out)
         waiting += math.ceil(self._unsent.rows / self._size.rows)
         return waiting, self._window.limit - self._window.in_flight
 
