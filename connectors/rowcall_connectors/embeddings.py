@@ -61,7 +61,10 @@ def embedding_connector(target: Route | OpenAIServer, params: Params) -> "Embedd
         fields = ({"model": target.name} if target.name else {}) | extra
         return EmbeddingConnector(target.endpoint.at("/embeddings"), fields, _MAX_ROWS, base64)
     if target.type not in (None, "embeddings"):
-        raise ConfigError(f"The route {target.name!r} serves a language model, not embeddings.")
+        raise ConfigError(
+            f"The route {target.name!r} serves a language model, not embeddings.",
+            setting="endpoint.route",
+        )
     if extra and target.provider in _PASS_ONLY_TEXTS:
         raise ConfigError(f"params.extra: the gateway does not pass it on to {target.provider}.")
     if target.provider not in _PASS_BASE64:

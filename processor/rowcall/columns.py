@@ -1,7 +1,7 @@
 """Finds the column that a name in the settings refers to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import pyarrow as pa
@@ -24,6 +24,7 @@ class Column:
     path: tuple[str, ...]
     """The column's own name, then the struct fields that lead to the value."""
     type: pa.DataType
+    fills_prompt: bool = False
 
     def __str__(self) -> str:
         return ".".join(self.path)
@@ -73,6 +74,13 @@ def match_inputs(
         name: find_column(schema, mapped.get(name, name), f"The input {name!r}", "inputs")
         for name in names
     }
+
+
+def match_placeholders(
+    names: list[str], mapped: dict[str, str] | list[str], schema: Schema
+) -> dict[str, Column]:
+    matched = match_inputs(names, mapped, schema)
+    return {name: replace(column, fills_prompt=True) for name, column in matched.items()}
 
 
 def check_new_columns(schema: Schema, new: Sequence[str]) -> None:

@@ -1,6 +1,7 @@
 """A model version's details in the registry: storing them, and reading them back."""
 
 import json
+import logging
 from typing import TYPE_CHECKING, Any
 
 from rowcall.link_check import answer_to_record
@@ -17,6 +18,7 @@ TAG = "rowcall.details"
 FORMAT = 1
 _TAG_CHARS = 100_000
 _NEVER_STORED = ("token", "token_env", "token_provider", "headers", "ca_bundle")
+_log = logging.getLogger("rowcall")
 
 
 class Linked(Details):
@@ -135,7 +137,8 @@ def _with_what_it_serves(linked: Linked, registry: "Registry", version: "ModelVe
         target = reach(linked.endpoint, linked.params, registry, version)[0]
         answer = None if linked.type == "llm" else answer_to_record(target, registry, version)
         return linked.replace(serves=target.serves, example_answer=answer)
-    except EndpointError:  # it may need a token, or be reachable only from the cluster
+    except EndpointError as error:  # it may need a token, or be reachable only from the cluster
+        _log.warning("%s is linked, but runs cannot tell if its model changes. %s", version, error)
         return linked.replace(serves=None, example_answer=None)
 
 

@@ -40,7 +40,7 @@ class Predictor:
             return value
 
     def _answer(self, inputs: dict[str, Any]) -> Any:
-        from rowcall.adapters.pandas import to_array
+        from rowcall.adapters.cells import to_array
 
         row = pa.table({name: to_array([value], name) for name, value in inputs.items()})
         resolved = self._resolved

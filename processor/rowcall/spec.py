@@ -11,9 +11,8 @@ from rowcall_connectors.params import Params
 from rowcall_connectors.settings import Settings
 
 ModelType = Literal["llm", "ml", "embedding"]
-Columns = Annotated[
-    list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-]
+_ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Columns = Annotated[list[str], _ONE_OR_MORE]
 PathText = Annotated[
     str, BeforeValidator(lambda value: getattr(value, "__fspath__", lambda: value)())
 ]
@@ -97,7 +96,7 @@ class Spec(Details):
     """A registered model: NAME (the latest version), NAME/3 or NAME@alias."""
     registry: PathText | None = Field(None, repr=False)
     """The URI of the MLflow registry. Default: MLflow's own settings."""
-    inputs: dict[str, str] | list[str] = {}
+    inputs: Annotated[dict[str, str] | list[str], _ONE_OR_MORE] = {}
     """Placeholder or feature name -> column, or the columns in order. Default: the same name."""
     images: Columns = []
     """Columns of image bytes or URLs, sent with the prompt."""

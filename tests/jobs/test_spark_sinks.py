@@ -139,6 +139,14 @@ def test_mode_new_resumes_from_the_sink_alone_where_tasks_share_no_store(jobs, m
     assert list(jobs.rows("out")[0]) == ["text", "answer", "answer_error", "id"]
 
 
+def test_an_external_table_is_not_replaced_by_one_elsewhere(jobs, spark):
+    spark.range(2).write.option("path", str(jobs.folder / "there")).saveAsTable("job_external")
+    jobs.numbered(2)
+    with pytest.raises(ConfigError, match="external table"):
+        jobs.run(sink={"table": "job_external", "mode": "overwrite"})
+    assert (spark.table("job_external").count(), jobs.llm.calls) == (2, [])
+
+
 def test_catalog_tables_in_each_mode(jobs, spark):
     spark.sql("CREATE TABLE job_in USING parquet AS SELECT id, string(id) AS text FROM range(6)")
     source, sink = {"table": "job_in", "where": "id < 3"}, {"table": "default.job_out"}

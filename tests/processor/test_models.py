@@ -51,6 +51,12 @@ def test_each_way_to_name_a_version(model, registry, form, version):
     )
 
 
+def test_a_link_that_could_not_be_checked_says_so(model, registry, llm, caplog):
+    llm.close()
+    assert rowcall.link(model, registry, endpoint=llm.endpoint).serves is None
+    assert "cannot tell if its model changes. Cannot reach" in caplog.text
+
+
 def test_own_settings_win_over_stored_ones(model, registry, llm):
     Processor(model=model, registry=registry, prompt="{review}", params={"max_new_tokens": 3})(
         FRAME

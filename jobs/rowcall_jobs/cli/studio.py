@@ -1,5 +1,6 @@
 """Set up, validate and save a job in the browser."""
 
+import tempfile
 import threading
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
@@ -23,6 +24,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.set_defaults(command=_studio)
 
 
+def door_to(url: str, folder: Path) -> str:
+    """A page that leads to `url`, whose token other users would see on a browser's command line."""
+    page = folder / "studio.html"
+    page.write_text(f'<meta http-equiv="refresh" content="0;url={url}">', "utf-8")
+    return page.as_uri()
+
+
 def _studio(arguments: Namespace) -> int:
     if not all(map(find_spec, ("starlette", "uvicorn"))):
         raise RowcallError('The studio needs the extra `studio`: pip install ".[studio]"')
@@ -31,10 +39,11 @@ def _studio(arguments: Namespace) -> int:
     from rowcall_jobs.studio.server import Studio
 
     studio = Studio(arguments.job, arguments.port)
-    with suppress(KeyboardInterrupt):
+    with suppress(KeyboardInterrupt), tempfile.TemporaryDirectory(prefix="rowcall-") as private:
         print(f"The studio for {arguments.job} is at {studio.url}\nCtrl-C stops it.", flush=True)
         if not arguments.no_browser:
+            door = door_to(studio.url, Path(private))
             # Some browsers return only when they are closed.
-            threading.Thread(target=webbrowser.open, args=[studio.url], daemon=True).start()
+            threading.Thread(target=webbrowser.open, args=[door], daemon=True).start()
         studio.serve()
     return 0

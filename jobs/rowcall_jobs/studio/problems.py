@@ -15,8 +15,6 @@ _GROUPS = {
     "endpoint": "endpoint.url",
     "processor": "model",
 }
-# The one error that names its setting neither by a path nor by its first word.
-_NO_PROMPT = ("The prompt has no", "A language model needs a prompt")
 
 
 def problems_of(error: Exception, otherwise: str | None) -> list[dict[str, Any]]:
@@ -24,8 +22,6 @@ def problems_of(error: Exception, otherwise: str | None) -> list[dict[str, Any]]
     found = error.problems if isinstance(error, SettingsError) else [Problem((), str(error))]
     if isinstance(error, RowcallError) and error.setting:
         otherwise = error.setting
-    elif str(error).startswith(_NO_PROMPT):
-        otherwise = "prompt"
     elif otherwise is None and isinstance(error, EndpointError):
         otherwise = "limits.max_cost" if isinstance(error, BudgetSpent) else "endpoint.url"
     return [_placed(problem, otherwise, culprit_of(error)) for problem in found]

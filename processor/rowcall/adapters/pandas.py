@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
 from rowcall.adapters.arrow_pick import take_rows
 from rowcall.adapters.arrow_scan import scan_batches
+from rowcall.adapters.cells import each_as_text, has_gaps, to_array
 from rowcall.adapters.condition import mentioned
 from rowcall.adapters.convert import cells_of, draws_of, to_series, value_of, with_results
 from rowcall.adapters.scan import Measure, Scan
@@ -18,12 +17,6 @@ from rowcall.engine.stream import answer_all
 from rowcall.placement import HERE
 from rowcall.plan import Plan
 from rowcall.preview.selection import Selection
-from rowcall_connectors.errors import ConfigError
-from rowcall_prompts import as_text
-
-_MOST_KEYS = 1000
-_LEVELS_SEARCHED = 20
-_LARGE = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
 
 
 class PandasFrame:
@@ -56,7 +49,8 @@ class PandasFrame:
         return scan_batches([(len(self._data), wholes)], measure)
 
     def values(self, column: Column) -> pa.Array:
-        return value_of(column, self._array(column.position))
+        array = value_of(column, self._array(column.position))
+        return _as_written(column, array, self._data.iloc[:, column.position], column.path[1:])
 
     def _array(self, position: int) -> pa.Array:
         if position not in self._arrays:
@@ -78,7 +72,10 @@ class PandasPicked:
             return self.source.values(column).take(pa.array(self.positions, pa.int64()))
         # In a full run they pass through pandas, which spells a map or a nested float its own way.
         added = value_of(column, self.added[index])
-        return to_array(to_series(added), str(column)) if added.null_count < len(added) else added
+        if added.null_count == len(added):
+            return added
+        cells = to_series(added)
+        return _as_written(column, to_array(cells, str(column)), cells, ())
 
     def draws(self, plan: Plan) -> pa.Array:
         return _draws(plan, self.table, self.values)
@@ -94,60 +91,11 @@ def _draws(plan: Plan, data: pd.DataFrame, values: Callable[[Column], pa.Array])
     return draws_of([data.index.tolist(), *(each.tolist() for _, each in data.items())])
 
 
-def to_array(values: Any, name: str) -> pa.Array:
-    if _has_too_many_keys(values):
-        return _mixed_as_text(values, name)
-    try:
-        array = pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
-        return _mixed_as_text(values, name)
-    if _was_merged(values, array.type):
-        return _mixed_as_text(values, name)
-    if isinstance(array, pa.ChunkedArray):
-        # One array of the usual kind holds at most 2 GiB.
-        return array.cast(_LARGE.get(array.type, array.type)).combine_chunks()
-    return array
-
-
-def _has_too_many_keys(values: Any) -> bool:
-    """As a struct, each row would get every other row's keys, and memory would grow as rows²."""
-    if getattr(values, "dtype", object) != object:  # noqa: E721 - a dtype, not a class
-        return False
-    keys: set[object] = set()
-    level = list(values)
-    for _ in range(_LEVELS_SEARCHED):
-        level = list({id(each): each for each in level if isinstance(each, dict | list)}.values())
-        dicts = [each for each in level if isinstance(each, dict)]
-        lists = [each for each in level if isinstance(each, list) and each]
-        keys.update(*dicts)
-        level = [value for each in dicts for value in each.values()]
-        level += (item for each in lists if isinstance(each[0], dict | list) for item in each)
-    return len(keys) > _MOST_KEYS
-
-
-def _was_merged(values: Any, found: pa.DataType) -> bool:
-    """Arrow cuts times that follow a date, reads text beside bytes as bytes, and assumes zones."""
-    if getattr(values, "dtype", object) != object:  # noqa: E721 - a dtype, not a class
-        return False
-    if pa.types.is_binary(found):
-        return any(isinstance(value, str) for value in values)
-    if not pa.types.is_temporal(found):
-        return False
-    times = (value for value in values if isinstance(value, datetime) and value is not pd.NaT)
-    zoned = {value.tzinfo is not None for value in times}
-    return len(zoned) > (0 if pa.types.is_date(found) else 1)
-
-
-def _mixed_as_text(values: Any, name: str) -> pa.Array:
-    """A column such as ["a", 7], as spreadsheets give, has no one type but each cell has a text."""
-    texts = []
-    for position, value in enumerate(values):
-        try:
-            cell = pa.array([str(value) if type(value) is int else value], from_pandas=True)
-            texts.append(as_text(cell, None)[0].as_py())
-        except (pa.ArrowException, OverflowError, TypeError, ValueError):
-            raise ConfigError(
-                f"The column {name!r} holds a {type(value).__name__} that cannot be sent, at "
-                f"position {position}. Convert it to valid text first."
-            ) from None
-    return pa.array(texts, pa.large_string())
+def _as_written(column: Column, array: pa.Array, cells: pd.Series, path: Sequence[str]) -> pa.Array:
+    """A prompt gets a dict with its own keys alone. `path` leads from a cell to the value."""
+    if not (column.fills_prompt and cells.dtype == object and has_gaps(array)):
+        return array
+    values = cells.tolist()
+    for name in path:
+        values = [each.get(name) if isinstance(each, dict) else None for each in values]
+    return each_as_text(values, str(column))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from rowcall.columns import Column, Schema, match_inputs
+from rowcall.columns import Column, Schema, match_placeholders
 from rowcall.prompts.saved import Conversation
 from rowcall.returns import parse_returns
 from rowcall.spec import Spec
@@ -33,9 +33,12 @@ def plan_task(resolved: "Resolved", frame: "Frame") -> tuple[dict[str, Column], 
     template = Template(spec.prompt or f"{{{_INPUT}}}")
     check_near_misses([("user", template)], [*frame.names, *spec.inputs])
     if not template.placeholders:
-        raise ConfigError("The prompt has no placeholder, so every row would get the same vector.")
+        raise ConfigError(
+            "The prompt has no placeholder, so every row would get the same vector.",
+            setting="prompt",
+        )
     mapped = spec.inputs if spec.prompt else _the_one_input(spec.inputs, frame)
-    inputs = match_inputs(list(template.placeholders), mapped, frame)
+    inputs = match_placeholders(list(template.placeholders), mapped, frame)
     target = resolved.reached[0]
     if not isinstance(target, Route | OpenAIServer):
         raise ConfigError(

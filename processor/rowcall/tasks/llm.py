@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from rowcall.columns import Column, match_inputs
+from rowcall.columns import Column, match_placeholders
 from rowcall.prompts.defaults import conversation_of
 from rowcall.prompts.saved import Conversation, placeholders_of
 from rowcall.returns import Unparsable, parse_returns
@@ -34,7 +34,7 @@ def plan_task(resolved: "Resolved", frame: "Frame") -> tuple[dict[str, Column], 
     conversation = conversation_of(spec, resolved.saved)
     check_near_misses(conversation, [*frame.names, *spec.inputs])
     _check_prompt(spec, conversation)
-    inputs = match_inputs(placeholders_of(conversation), spec.inputs, frame)
+    inputs = match_placeholders(placeholders_of(conversation), spec.inputs, frame)
     images = image_columns(spec.images, frame)
     task = LlmTask(spec, conversation, list(images), resolved.reached[0], frame.time_zone)
     if saved := resolved.saved:
@@ -45,11 +45,14 @@ def plan_task(resolved: "Resolved", frame: "Frame") -> tuple[dict[str, Column], 
 
 def _check_prompt(spec: Spec, conversation: Conversation) -> None:
     if not any(role == "user" for role, _ in conversation):
-        raise ConfigError('A language model needs a prompt, such as prompt="Summarise: {text}".')
+        raise ConfigError(
+            'A language model needs a prompt, such as prompt="Summarise: {text}".', setting="prompt"
+        )
     if not placeholders_of(conversation) and not spec.images:
         raise ConfigError(
             "The prompt has no placeholder, so every row would get the same answer. "
-            "Name a column in braces, as in {text}."
+            "Name a column in braces, as in {text}.",
+            setting="prompt",
         )
     check_nulls(spec.nulls)
 

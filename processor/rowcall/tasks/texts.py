@@ -26,7 +26,9 @@ def check_near_misses(conversation: Conversation, columns: list[str]) -> None:
             if name.casefold() in known:
                 raise ConfigError(
                     f"The prompt's {text} would be sent as it is. Write {{{name}}}, and format or "
-                    "index the column before the call. If it is meant as text, quote the name."
+                    "index the column before the call. If it is meant as text, put a backslash "
+                    "before it.",
+                    setting="prompt",
                 )
 
 

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 import rowcall
 from rowcall_jobs import cli, load_job
+from rowcall_jobs.cli.studio import door_to
 from tests.support.ml_models import IRIS
 from tests.support.studio import JOB, chromium
 
@@ -289,3 +290,13 @@ def test_a_processor_is_added_and_another_removed(visit, llm, tmp_path):
     expect(page.locator("#file-state")).to_have_text("Saved")
     (left,) = load_job(tmp_path / "job.yaml").processors
     assert (left.spec.inputs, left.spec.nulls) == ({"output": "text"}, None)
+
+
+def test_the_browser_is_led_in_without_the_token_on_its_command_line(browser, studio, tmp_path):
+    client = studio(JOB)
+    door = door_to(client.url, tmp_path)
+    assert client.token not in door
+    with browser.new_page() as page:
+        page.goto(door, wait_until="commit")
+        expect(page).to_have_url(client.url)
+        expect(page.get_by_role("button", name="Validate").first).to_be_attached()

@@ -185,6 +185,20 @@ def test_a_time_after_a_date_is_not_cut_to_its_day(echo):
     assert list(echo(frame).out) == ["2026-03-04", "2026-03-04T05:06:00"]
 
 
+def test_a_dict_reaches_the_prompt_with_its_own_keys_alone(echo, llm):
+    cells = [
+        {"a": 1, "in": {"x": 0.5}},
+        {"secret": [{"p": None}, {"q": "é"}], "in": {"y": 2}},
+        None,
+    ]
+    texts = ['{"a": 1, "in": {"x": 0.5}}', '{"secret": [{"p": null}, {"q": "é"}], "in": {"y": 2}}']
+    frame = pd.DataFrame({"v": cells})
+    assert list(echo.preview(frame, top=1).frame.out) == texts[:1]
+    assert list(echo(frame).out) == [*texts, None]
+    assert len(llm.calls) == 2
+    assert list(echo.replace(prompt="{v.in}")(frame).out) == ['{"x": 0.5}', '{"y": 2}', None]
+
+
 def test_cells_of_mixed_kinds_each_keep_their_own_text(echo):
     times = [pd.Timestamp("2026-01-02 03:04"), pd.Timestamp("2026-01-02 03:04+01:00")]
     frame = pd.DataFrame({"v": pd.Series(times, dtype=object), "w": ["plain", b"\x00\xff"]})

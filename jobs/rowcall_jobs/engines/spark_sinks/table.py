@@ -8,6 +8,8 @@ from pyspark.sql.types import StructType
 from rowcall import ConfigError
 from rowcall_jobs.engines.spark_sinks.by_format import FILE_FORMATS, FormatSink
 
+_PLAIN = (*FILE_FORMATS, "json", "hive")
+
 
 class TableSink(FormatSink):
     """A catalog table. One that is plain files is replaced by renaming a finished copy."""
@@ -33,6 +35,11 @@ class TableSink(FormatSink):
     def _try_writing(self, empty: DataFrame) -> None:
         if self._appends and self._exists():
             self._commit(empty)
+        elif self._provider() in _PLAIN and self._detail("Type") == "external":
+            raise ConfigError(
+                f"sink: {self._name} is an external table. A replacement would be written "
+                "elsewhere, and leave the old rows at its location. Give that location as `path`."
+            )
         else:
             self._draft(empty).saveAsTable(self._new)
             self._spark.sql(f"DROP TABLE {self._new}")
@@ -43,7 +50,7 @@ class TableSink(FormatSink):
             self._writer(rows).format(provider).mode("append").saveAsTable(self._name)
         elif provider is None and self._sink.kind not in FILE_FORMATS:
             self._writer(rows).saveAsTable(self._name)
-        elif provider is not None and provider not in (*FILE_FORMATS, "json", "hive"):
+        elif provider is not None and provider not in _PLAIN:
             # Delta, Iceberg and their like replace a table in one commit, and keep its history.
             self._replacer(rows, provider).format(provider).saveAsTable(self._name)
         else:
@@ -58,11 +65,12 @@ class TableSink(FormatSink):
         return self._writer(rows).mode("overwrite")
 
     def _provider(self) -> str | None:
-        if not self._exists():
-            return None
+        return (self._detail("Provider") or "hive") if self._exists() else None
+
+    def _detail(self, name: str) -> str | None:
+        """The columns are listed first, and one of them may have this name too."""
         described = self._spark.sql(f"DESCRIBE TABLE EXTENDED {self._name}").collect()
-        providers = [row[1].lower() for row in described if row[0] == "Provider"]
-        return str(providers[-1]) if providers else "hive"
+        return next((row[1].lower() for row in reversed(described) if row[0] == name), None)
 
     def _rename(self, table: str, to: str) -> None:
         self._spark.sql(f"ALTER TABLE {table} RENAME TO {to}")

@@ -35,7 +35,7 @@ class LatencyGauge:
         self.level = 1.0
         self._length = 1.0
         self._timeout_s = timeout_s
-        self._quickest_s = math.inf
+        self._quickest_s = self._least_s_per_length = math.inf
         self._best_s = math.inf
         self._was_instant = False
         self._length_at_best = 1.0
@@ -52,6 +52,8 @@ class LatencyGauge:
         self.level *= (level / self.level) ** weight
         if length:
             self._length *= (length / self._length) ** weight
+            if seconds < length * self._least_s_per_length:
+                self._least_s_per_length = seconds / length
         self._quickest_s = min(self._quickest_s, seconds)
         if self.latency_s < INSTANT_S and self.samples >= 3:
             self._was_instant = True
@@ -80,9 +82,14 @@ class LatencyGauge:
         # The first few answers may have been lucky.
         confidence = self.samples / (self.samples + 3)
         queue_s = self._timeout_s * QUEUE_SHARE * confidence
-        # Beside the quickest answer, the ordinary ones of a slow model would look like a queue.
-        unqueued_s = self._quickest_s if self.samples < FEWEST_SAMPLES else self._best_s
-        return min(unqueued_s + queue_s, self._timeout_s / 2)
+        unqueued_s = self._unqueued_s()
+        return min(unqueued_s + queue_s, max(self._timeout_s / 2, 1.2 * unqueued_s))
+
+    def _unqueued_s(self) -> float:
+        """Beside the quickest answer, the ordinary ones of a slow model would look like a queue."""
+        if self._least_s_per_length < math.inf:
+            return max(self._quickest_s, self._least_s_per_length * self._length)
+        return self._quickest_s if self.samples < FEWEST_SAMPLES else self._best_s
 
     def _tolerated_s(self) -> float:
         longer_answers = max(1.0, self._length / self._length_at_best)
