@@ -9,6 +9,8 @@ TOLERANCE = 4.0
 JITTER_S = 0.015
 # The part of the timeout that a call may spend in a queue.
 QUEUE_SHARE = 0.2
+# Added to every task's bound, so that those that share a queue drift to equal parts of it.
+FAIR_CALLS = 0.3
 # So few calls are held back for the timeout's sake only: always, and until the averages are sound.
 HARMLESS_CALLS = 8
 OPENING_CALLS = 192
@@ -74,7 +76,7 @@ class LatencyGauge:
         if tolerated_s > self.latency_s:  # a small window cannot grow by less than a call
             tolerated += 1 / self.level
         headroom = min(tolerated, self._safe_s() / self.latency_s)
-        most = max(1.0, self.level * headroom)
+        most = max(1.0, self.level * headroom + FAIR_CALLS)
         # While a window grows, the level of its answers lags; that is no reason to shrink it.
         return min(wanted, most if headroom < 1 else max(most, present))
 
