@@ -146,6 +146,11 @@ def test_random_refusals_do_not_shrink_it(endpoint):
     assert median_share(runs(replace(endpoint, refusal_rate=0.05), 12_000, count=3)) >= 0.8
 
 
+def test_a_large_window_that_is_refused_in_every_round_trip_still_doubts():
+    endpoint = Endpoint(0.4, sigma=0, slots=500, when_full="refuse", refusal_rate=0.04)
+    assert simulate(endpoint, 40_000, tasks=1).share >= 0.8
+
+
 def test_an_endpoint_that_sheds_load_with_failures_is_found():
     outcome = simulate(replace(NARROW, when_full="fail"), 6000)
     assert outcome.share >= 0.85

@@ -17,7 +17,7 @@ OPENING_CALLS = 192
 # An endpoint that has answered this fast keeps one process busy with few calls. More would only
 # cost CPU, in connections that fall out of its caches. Until it gets much slower.
 INSTANT_S = 0.006
-NO_LONGER_INSTANT_S = 0.04
+NO_LONGER_INSTANT_S = 0.015
 INSTANT_CALLS = 64
 # The answers that an average remembers, and the fewest that make a best latency.
 MEMORY = 32

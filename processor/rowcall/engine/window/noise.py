@@ -53,7 +53,8 @@ class Noise:
 
     def excuses(self, level: int) -> bool:
         """Whether a refusal should change nothing."""
-        self._credit = min(self._credit, RUN + RUN_OF_NOISE * self._rate)
+        # Calls that start together are refused together, so a large window meets longer runs.
+        self._credit = min(self._credit, RUN + max(RUN_OF_NOISE, level) * self._rate)
         if self._credit < 1:
             return False
         self._credit -= 1

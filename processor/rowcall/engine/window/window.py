@@ -105,7 +105,9 @@ class Window:
         self._noise.answered(ticket.level)
         if self._pacer:
             self._pacer.answered(ticket.level)
-        if not (self._streak or self._noise.doubting):
+        # Noise can bring a large window a refusal in every round trip.
+        is_calm = not self._streak or (self._streak == 1 and self._noise.was_seen)
+        if is_calm and not self._noise.doubting:
             self._doubt_if_due()
         # Only a window that is the limit learns anything about its size.
         if self._full_at >= ticket.started and self.in_flight >= self.limit // 4:
