@@ -143,10 +143,10 @@ class Window:
         self._strain = min(self._strain + 1, SHEDDING_STRAIN + 2)
         if self._strain <= SHEDDING_STRAIN:
             return
-        self._noise.gave_way(self._size)
         # A longer streak is an outage, after which the size will be wanted again.
         if self._ends_episode(ticket, now) and self._streak <= 2:
             self._size = max(1.0, self._size - 1)
+            self._noise.gave_way(self._size)
         # A probe of an endpoint that sheds load costs many failures, so probe seldom.
         self._resting = 20 + 8 * self._size if self._streak <= 3 else 0
         self._pause(now)
