@@ -187,7 +187,7 @@ def mlservers(zoo, tmp_path_factory):
             "alone": MLServer(folders["alone"], stack, _mlflow_models(zoo)),
         }
         train = [environment.PYTHON, environment.HERE / "train.py", folders["shared"]]
-        subprocess.run(train, check=True)
+        subprocess.run(train, check=True, env=environment.variables())
         models = _mlflow_models(zoo) + _other_models(folders["shared"])
         yield started | {"shared": MLServer(folders["shared"], stack, models)}
 

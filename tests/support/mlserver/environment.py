@@ -1,5 +1,6 @@
 """Makes MLServer's own virtualenv, once. `python -m tests.support.mlserver.environment [PYTHON]`"""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,12 @@ from pathlib import Path
 HERE = Path(__file__).parent
 VENV = HERE.parents[2] / ".venv-mlserver"
 PYTHON = VENV / "bin" / "python"
+
+
+def variables():
+    """LightGBM needs OpenMP's library, which a bare Linux lacks and torch brings."""
+    folders = [os.environ.get("LD_LIBRARY_PATH"), *VENV.glob("lib/*/site-packages/torch/lib")]
+    return os.environ | {"LD_LIBRARY_PATH": os.pathsep.join(map(str, filter(None, folders)))}
 
 
 def ensure(base_python=sys.executable):

@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from tests.support.mlserver.environment import VENV
+from tests.support.mlserver.environment import VENV, variables
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
@@ -16,4 +16,4 @@ if __name__ == "__main__":
         '"metrics_endpoint": null, "parallel_workers": 0, "debug": false}'
     )
     Path(given.folder, "settings.json").write_text(settings)
-    os.execv(VENV / "bin" / "mlserver", ["mlserver", "start", given.folder])
+    os.execve(VENV / "bin" / "mlserver", ["mlserver", "start", given.folder], variables())
