@@ -10,7 +10,7 @@ TARGET_SHARE = 0.8
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.windows", description=__doc__)
-    parser.add_argument("--first", type=int, default=1000, help="seeds below 1000 were tuned on")
+    parser.add_argument("--first", type=int, default=3000, help="seeds below 3000 were tuned on")
     parser.add_argument("--count", type=int, default=100)
     options = parser.parse_args()
 

@@ -207,7 +207,7 @@ def test_what_was_learnt_is_kept_over_a_short_pause_only():
     assert len(fill(window, now + 600)) == 3
 
 
-def test_endpoints_drawn_from_seeds_that_were_not_tuned_on():
+def test_endpoints_drawn_from_seeds():
     cases = [(seed, *draw_case(seed)) for seed in range(1000, 1060)]
     shares = [
         simulate(endpoint, rows, tasks=tasks, seed=seed).share
