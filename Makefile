@@ -45,7 +45,7 @@ lint: .venv/.dev-installed
 
 bench: java postgres .venv/.dev-installed mlserver chromium
 	$(BIN)/python -m benchmarks.llm --chart docs/images/speed.png
-	for name in windows ml typed embeddings preview jobs cluster studio sizes soak; do \
+	for name in ml typed embeddings jobs studio sizes preview cluster soak windows; do \
 		$(BIN)/python -m benchmarks.$$name || exit 1; done
 
 mlserver: | $(BIN)/pip

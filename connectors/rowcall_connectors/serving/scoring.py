@@ -22,7 +22,8 @@ from rowcall_connectors.wire import Failure, Reply, Request, Response
 PARQUET = "application/vnd.apache.parquet"
 SERVER_TIMEOUT_S = 60
 """Unless it was started with another, the server gives a request up after this long."""
-MOST_ROWS = 32768
+# The server takes a fifth more CPU a row for calls of 32,000 rows, and for calls of 5,000.
+MOST_ROWS = 12_000
 # Of Arrow data, which JSON makes about three times as large.
 MOST_JSON_BYTES = 2 * 2**20
 _MOST_PARQUET_BYTES = 8 * 2**20
