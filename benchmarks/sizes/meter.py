@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
@@ -28,7 +29,8 @@ def metered(*roots: int) -> Iterator[Usage]:
         cpu_s, resident = {}, 0
         for process in _families(parents):
             with suppress(psutil.NoSuchProcess), process.oneshot():
-                if process.name() != "java":
+                # By its file: a JVM's fork has a thread's name until it runs its program.
+                if Path(process.exe()).name != "java":
                     cpu_s[process.pid] = sum(process.cpu_times()[:2])
                     resident += process.memory_info().rss
         usage.peak_mb = max(usage.peak_mb, resident / 1e6)
