@@ -106,7 +106,9 @@ def test_slow_answers_without_a_queue_still_go_in_parallel():
     assert simulate(Endpoint(3, sigma=0, slots=100), 10_000, timeout_s=10).share >= 0.8
 
 
-@pytest.mark.parametrize(("median_s", "sigma", "tasks"), [(60, 0.3, 4), (60, 0.7, 4), (120, 0.3, 4)])
+@pytest.mark.parametrize(
+    ("median_s", "sigma", "tasks"), [(60, 0.3, 4), (60, 0.7, 4), (120, 0.3, 4)]
+)
 def test_a_slow_models_own_spread_is_not_taken_for_a_queue(median_s, sigma, tasks):
     assert simulate(Endpoint(median_s, sigma, slots=100), 8000, tasks=tasks).share >= 0.8
 
