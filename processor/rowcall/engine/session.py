@@ -26,7 +26,8 @@ _BYTES_WAITING = 16 * 2**20
 class Session:
     def __init__(self, plan: Plan, stage: str) -> None:
         self._stores = plan.task.stores
-        self._committed: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
+        # Not SimpleQueue: on Python 3.10 it can wait for ever once its timeout has run out.
+        self._committed: queue.Queue[list[Any]] = queue.Queue()
         self._rows_out = 0
         self._rows_waiting = _ROWS_WAITING
         self._writer = writer = Writer(plan, stage, self._committed.put)
