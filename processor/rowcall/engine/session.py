@@ -26,7 +26,7 @@ _BYTES_WAITING = 16 * 2**20
 class Session:
     def __init__(self, plan: Plan, stage: str) -> None:
         self._stores = plan.task.stores
-        # Not SimpleQueue: on Python 3.10 it can wait for ever once its timeout has run out.
+        # Not SimpleQueue, which can wait for ever once its timeout has run out (Python 3.10, 3.11).
         self._committed: queue.Queue[list[Any]] = queue.Queue()
         self._rows_out = 0
         self._rows_waiting = _ROWS_WAITING
