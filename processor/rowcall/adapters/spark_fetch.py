@@ -32,7 +32,9 @@ def fetch_arrow(data: DataFrame) -> pa.Table:
     for name, kind in kinds.items():
         if not _is_plain(kind):
             changed[name], kinds[name] = _carried(sql.col(name), kind)
-    rows = data.toDF(*names).withColumns(changed).collect()
+    data = data.toDF(*names)
+    # Spark Connect refuses to change no columns.
+    rows = (data.withColumns(changed) if changed else data).collect()
     values = zip(*rows, strict=True) if rows else [()] * len(names)
     columns = list(map(pa.array, values, map(arrow_type_of, kinds.values())))
     return pa.table(columns, names=[field.name for field in fields])
