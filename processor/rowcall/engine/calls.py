@@ -120,7 +120,7 @@ class Calls:
 
     def _next_call(self, now: float) -> Call | float:
         """Or else the seconds to wait for one."""
-        if not (self._unsent.rows or self._halves):
+        if not self._has_new():
             return self._again.popleft() if self._again else self._timed_out.popleft()[1]
         if self.health.is_down:
             # New rows go first, or a run of bad ones would be taken for an outage.
